@@ -1,0 +1,41 @@
+"""BLOCK_LIST and RATE_LIMIT: refusals that are made here, without asking a service."""
+
+import logging
+import time
+
+from django.core.cache import caches
+
+from django_idemmail.conf import Rate, config
+from django_idemmail.exceptions import RateLimitExceeded, RecipientBlocked
+
+logger = logging.getLogger("django_idemmail")
+
+
+def check_block_list(mailboxes: list[str]) -> None:
+    if not (blocked := config().block_list):
+        return
+    for mailbox in mailboxes:
+        labels = mailbox.lower().rpartition("@")[2].split(".")
+        domains = (".".join(labels[start:]) for start in range(len(labels)))
+        if mailbox.lower() in blocked or not blocked.isdisjoint(domains):
+            raise RecipientBlocked(f"The email was not sent: {mailbox} is on BLOCK_LIST.")
+
+
+def check_rate_limit() -> None:
+    if (rate := config().rate_limit) and count_in_window("sends", rate) > rate.limit:
+        error = RateLimitExceeded(
+            f"The email was not sent: RATE_LIMIT allows {rate.limit} in {rate.period} seconds."
+        )
+        error.retry_after = rate.period - time.time() % rate.period
+        raise error
+
+
+def count_in_window(name: str, rate: Rate) -> int:
+    """Count one more in the current window. A cache that is down limits nothing."""
+    cache = caches[config().cache]
+    key = f"idemmail:rate:{name}:{rate.period}:{int(time.time() // rate.period)}"
+    try:
+        return 1 if cache.add(key, 1, rate.period + 1) else cache.incr(key) or 0
+    except Exception as error:  # Each cache backend has errors of its own.
+        logger.warning("The rate counter is unavailable: %s", type(error).__name__)
+        return 0

@@ -1,0 +1,127 @@
+"""One message given to the backend: which keys it has, and whether it goes now or is queued."""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+from django_idemmail.accept.draft import Draft
+from django_idemmail.conf import config
+from django_idemmail.database import STORE_ERRORS, Database
+from django_idemmail.delivery import claims, reports
+from django_idemmail.delivery.services import Route
+from django_idemmail.exceptions import DeliveryFailed, IdempotencyConflict
+from django_idemmail.keys import store
+from django_idemmail.keys.derive import derive_keys, read_naming
+from django_idemmail.keys.scope import current_block
+from django_idemmail.keys.store import Holder
+from django_idemmail.message.capture import capture
+from django_idemmail.message.render import surely_renders
+from django_idemmail.models import KeyKind, Workspace
+from django_idemmail.signals import SendResult
+
+logger = logging.getLogger("django_idemmail")
+
+
+class Submission:
+    def __init__(self, message: Any, route: Route, caller_db: Database) -> None:
+        self.message = message
+        snapshot = capture(message, all_attributes=route.wraps_backends)
+        self.naming = read_naming(message, snapshot)
+        self.draft = Draft(snapshot, route)
+        in_transaction = caller_db.in_transaction
+        self.queued = (
+            self.draft.storable
+            and not getattr(message, "send_immediately", False)
+            and (config().delivery != "inline" or (in_transaction and self.naming.named))
+        )
+        self.deferred = self.queued and in_transaction
+        """It belongs to the caller's transaction, and claims its keys after the commit."""
+        self.db = caller_db if self.queued else caller_db.outside_transaction()
+        self._scope = current_block.get()
+
+    def report(self, result: SendResult) -> None:
+        self.message.idemmail_status = result
+
+    def store(self) -> Holder | None:
+        """Store the email, or return the holder of its key."""
+        try:
+            return self.db.guarded(self._store)
+        except DeliveryFailed as refusal:
+            self._record_refusal(str(refusal))
+            raise
+
+    def _store(self) -> Holder | None:
+        draft, db = self.draft, self.db
+        self._derive_keys()
+        if draft.keys and self._worth_a_look():
+            holder = next(iter(store.holders(db, draft.keys)), None)
+            if holder and not (holder.overdue or (self.deferred and holder.running)):
+                return holder
+        draft.vet()
+        if self.queued:
+            draft.queue()
+        else:
+            draft.send_at_once()
+        if self.deferred:
+            draft.store_unclaimed(db)
+            return None
+        return draft.claim(db)
+
+    def _derive_keys(self) -> None:
+        draft = self.draft
+        if name := config().workspace:
+            draft.email.workspace_id = self.db.rows(Workspace).get_or_create(name=name)[0].pk
+        snapshot, workspace_id = draft.parcel.snapshot, draft.email.workspace_id
+        account = draft.route.account
+        draft.set_keys(derive_keys(self.naming, snapshot, draft.prints, account, workspace_id))
+        if self._scope and draft.email.key_kind == KeyKind.METADATA:
+            first = self._scope.seen.setdefault(draft.keys[0].digest, draft.prints.content)
+            if first != draft.prints.content:
+                raise IdempotencyConflict(
+                    "Two different messages in one idempotency_scope() have the same sender, "
+                    f"recipients, subject and metadata ({draft.email.key_label}). Add metadata "
+                    "that tells them apart, in a nested scope or in `idempotency_metadata`."
+                )
+
+    def _worth_a_look(self) -> bool:
+        """Whether to look for a replay first, at the price of a query for every new email.
+
+        A replay must build no MIME and use up no limit, and should upload no attachment.
+        """
+        snapshot = self.draft.parcel.snapshot
+        limited = config().rate_limit or config().block_list
+        return bool(
+            self.deferred or limited or snapshot.attachments or not surely_renders(snapshot)
+        )
+
+    def replay(self, holder: Holder) -> None:
+        draft, db = self.draft, self.db
+        claims.check_same_envelope(draft.email, holder)
+        self.report(claims.replay_result(draft.email.key, holder))
+
+        def count() -> None:
+            with suppress(*STORE_ERRORS):
+                if len(draft.keys) > 1:
+                    db.guarded(lambda: claims.share_task_key(db, draft.keys, holder))
+            differs = holder.content_hash != draft.prints.content
+            claims.count_replay(db, holder, draft.email.key, differs=differs)
+
+        # Counting would lock the original's row until the caller's transaction ends.
+        db.after_commit(count) if self.deferred else count()
+
+    def forget(self) -> None:
+        """It did not go out, so its scope may try again with a message rendered anew."""
+        if self._scope and self.draft.keys:
+            seen, digest = self._scope.seen, self.draft.keys[0].digest
+            if seen.get(digest) == self.draft.prints.content:
+                del seen[digest]
+
+    def _record_refusal(self, reason: str) -> None:
+        db = self.db.outside_transaction()
+        recorded = False
+        with suppress(*STORE_ERRORS):  # The log is trace enough.
+            db.guarded(lambda: self.draft.store_refusal(db, reason))
+            recorded = True
+        self.draft.email.status = "failed"
+        self.report(reports.result_of(self.draft.email, recorded=recorded))
+        reports.announce(self.draft.email, reason, recorded=recorded)

@@ -1,0 +1,72 @@
+import asyncio
+import contextvars
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from django.core.mail import EmailMessage
+from django.core.mail.backends.base import BaseEmailBackend
+from django.db import connections
+from django.views.decorators.debug import sensitive_variables
+
+from django_idemmail.exceptions import raise_first
+
+
+class EmailBackend(BaseEmailBackend):
+    """Sends each email once per key, through the configured services. Takes SMTP options."""
+
+    delivers_through_services = True
+    """Marks this class and its subclasses as unfit to be a service."""
+
+    def __init__(
+        self, fail_silently: bool = False, *, alias: str | None = None, **options: Any
+    ) -> None:
+        options.pop("_ignore_unknown_kwargs", None)
+        super().__init__()
+        self.alias = alias
+        self.fail_silently = fail_silently
+        self._options = options
+
+    @sensitive_variables()
+    def send_messages(self, email_messages: Iterable[EmailMessage]) -> int:
+        # A backend may be built before the app registry is ready, so models are imported late.
+        from django_idemmail.accept.batch import Batch
+        from django_idemmail.accept.error_mail import called_by_error_handler
+        from django_idemmail.delivery.services import route_for
+
+        messages = list(email_messages or ())
+        if not messages:
+            return 0
+        mailer = "" if self.alias in (None, "default") else str(self.alias)
+        route = route_for(mailer).with_options(self._options)
+        from_error_handler = called_by_error_handler()
+
+        @sensitive_variables()
+        def send() -> int:
+            batch = Batch(route, from_error_handler=from_error_handler)
+            batch.send(messages)
+            raise_first(batch.errors, fail_silently=self.fail_silently)
+            return batch.sent
+
+        return _off_the_event_loop(send) if _in_event_loop() else send()
+
+
+def _in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _off_the_event_loop(send: Callable[[], int]) -> int:
+    """Django refuses SQL on an event loop's thread. The call blocks, as Django's backend does."""
+
+    def send_and_disconnect() -> int:
+        try:
+            return send()
+        finally:
+            connections.close_all()
+
+    with ThreadPoolExecutor(1, "idemmail") as thread:
+        return thread.submit(contextvars.copy_context().run, send_and_disconnect).result()

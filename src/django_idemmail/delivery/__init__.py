@@ -1,0 +1,1 @@
+"""From an accepted email to a settled one: services, attempts, status changes and the queue."""

@@ -1,0 +1,142 @@
+"""Deliver mail that has been accepted. The queue is simply the emails whose `due_at` has come."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import nullcontext
+from uuid import UUID, uuid4
+
+from django.views.decorators.debug import sensitive_variables
+
+from django_idemmail import clock
+from django_idemmail.conf import config
+from django_idemmail.database import STORE_ERRORS, Database
+from django_idemmail.delivery import claims, health, ledger
+from django_idemmail.delivery.job import Job, doubt_expired
+from django_idemmail.delivery.runner import Runner
+from django_idemmail.delivery.services import route_for
+from django_idemmail.message.snapshot import Snapshot
+from django_idemmail.models import Email, Status
+from django_idemmail.models.fields import storable
+from django_idemmail.transports.parcel import Parcel
+
+logger = logging.getLogger("django_idemmail")
+
+# A reservation is a few rounds' work, so that workers share the queue and memory stays flat.
+_ROUNDS_RESERVED = 8
+_BYTES_RESERVED = 32 * 1024 * 1024
+# A result that cannot be written down becomes `unknown`, so a worker sits out a database restart.
+_WORKER_PATIENCE = 60
+
+OnFinish = Callable[[Email], None]
+
+
+def parcel_for(email: Email, snapshot: Snapshot) -> Parcel:
+    # Never the caller's key: the service would remember even a content key for 24 hours.
+    return Parcel(snapshot, f"idemmail-{email.pk.hex}", email.pending or snapshot.mailboxes())
+
+
+@sensitive_variables()
+def deliver_owned(db: Database, emails: Sequence[Email]) -> None:
+    """Deliver emails that this process wrote, and so has the tokens of. They are updated."""
+    with Runner(db, health.SharedHealth(db), parallel=len(emails) > 1) as runner:
+        for email in emails:
+            _start(runner, email, None)
+        runner.finish()
+
+
+@sensitive_variables()
+def deliver_due(
+    *,
+    only: Collection[UUID] | None = None,
+    should_stop: Callable[[], bool] = lambda: False,
+    on_finish: OnFinish | None = None,
+) -> None:
+    """Deliver until nothing is due. Any number of processes may do so at once."""
+    db = Database().outside_transaction()
+    parallel = only is None or len(only) > 1
+    with Runner(
+        db, health.SharedHealth(db), parallel=parallel, patience=_WORKER_PATIENCE
+    ) as runner:
+        if only is None:
+            db.guarded(lambda: health.wake_held_mail(db))
+        while not should_stop():
+            reserved = db.guarded(lambda: _reserve(db, only))
+            if reserved is not None:
+                _work_through(runner, reserved, should_stop, on_finish)
+            elif runner.busy:
+                runner.step()
+            else:
+                break
+
+
+def _work_through(
+    runner: Runner, emails: list[Email], should_stop: Callable[[], bool], on_finish: OnFinish | None
+) -> None:
+    for position, email in enumerate(emails):
+        while not runner.has_room and not should_stop():
+            runner.step()
+        if should_stop():
+            unstarted = [rest.pk for rest in emails[position:]]
+            runner.db.update(Email, {"due_at": clock.now()}, id=unstarted, token=email.token)
+            return
+        _start(runner, email, on_finish)
+
+
+def _start(runner: Runner, email: Email, on_finish: OnFinish | None) -> None:
+    db = runner.db
+    runner.make_room()
+    try:
+        if email.unclaimed_keys and db.guarded(lambda: claims.claim_committed(db, email)):
+            return
+        try:
+            parcel = _open(email)
+        except Exception as error:
+            ledger.fail_unsent(db, email, storable(str(error)))
+            if on_finish:
+                on_finish(email)
+            return
+    except STORE_ERRORS as error:  # It falls due again by itself.
+        logger.warning("Email %s waits for the database: %s", email.pk, error)
+        return
+    finished = (lambda job: on_finish(job.email)) if on_finish else None
+    runner.start(Job(email, parcel, route_for(email.mailer), on_finish=finished))
+
+
+def _open(email: Email) -> Parcel:
+    if doubt_expired(email):
+        raise ValueError("The service may have forgotten its key, so a retry could duplicate it.")
+    try:
+        return parcel_for(email, Snapshot.loads(email.content or b""))
+    except Exception as error:
+        raise ValueError(f"The stored email cannot be rebuilt: {error}") from error
+
+
+def _reserve(db: Database, only: Collection[UUID] | None) -> list[Email] | None:
+    """Take some due emails for LOCK_TIMEOUT; None if none is due. A lapse here costs nothing."""
+    due = db.rows(Email).filter(due_at__lte=clock.now())
+    if only is not None:
+        due = due.filter(pk__in=only)
+    token = uuid4()
+    skip_locked = db.connection.features.has_select_for_update_skip_locked
+    # Without SKIP LOCKED, the conditional update alone picks the winner.
+    with db.atomic() if skip_locked else nullcontext():
+        candidates = due.select_for_update(skip_locked=True) if skip_locked else due
+        most = min(config().connections * _ROUNDS_RESERVED, 500)
+        rows = list(candidates.order_by("due_at").values_list("pk", "status", "size")[:most])
+        ids = list(_within_budget([row for row in rows if row[1] != Status.SENDING]))
+        if ids:
+            waiting = due.filter(pk__in=ids).exclude(status=Status.SENDING)
+            waiting.update(token=token, due_at=clock.after(config().lock_timeout))
+    if not rows:
+        return None
+    if lapsed := [pk for pk, status, _ in rows if status == Status.SENDING]:
+        ledger.lapse(db, lapsed)
+    return sorted(db.rows(Email).filter(pk__in=ids, token=token), key=lambda email: email.pk)
+
+
+def _within_budget(rows: list[tuple[UUID, str, int]]) -> Iterator[UUID]:
+    total = 0
+    for pk, _, size in rows:
+        yield pk
+        if (total := total + size) >= _BYTES_RESERVED:
+            return

@@ -1,0 +1,1 @@
+"""Which key a message has, and who holds it."""

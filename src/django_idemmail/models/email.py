@@ -1,0 +1,136 @@
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from django_idemmail import clock
+from django_idemmail.models.fields import DeadlineField, SparseIndex, new_id, reference
+from django_idemmail.models.key import KeyKind
+
+INDEXED_TEXT_LENGTH = 255
+
+
+class Status(models.TextChoices):
+    QUEUED = "queued", _("Queued")
+    SCHEDULED = "scheduled", _("Scheduled")
+    SENDING = "sending", _("Sending")
+    SENT = "sent", _("Sent")
+    HELD = "held", _("Held")
+    FAILED = "failed", _("Failed")
+    UNKNOWN = "unknown", _("Unknown")
+    CANCELED = "canceled", _("Canceled")
+
+
+class Source(models.TextChoices):
+    BACKEND = "backend", _("Django")
+    EMAILIT = "emailit", _("API (Emailit protocol)")
+    FRONTMAIL = "frontmail", _("API (Frontmail protocol)")
+
+
+class Email(models.Model):
+    """One email: its place in the queue while it is on its way, and its history afterwards."""
+
+    id = models.UUIDField(primary_key=True, default=new_id, editable=False)
+    workspace = reference(
+        "Workspace", null=True, blank=True, on_delete=models.PROTECT, verbose_name=_("workspace")
+    )
+    source = models.CharField(_("source"), max_length=9, choices=Source, default=Source.BACKEND)
+    # The MAILERS alias that it was sent through; empty for the default.
+    mailer = models.CharField(_("mailer"), max_length=100, blank=True)
+    original = reference(
+        "self", null=True, blank=True, related_name="copies", verbose_name=_("original")
+    )
+    status = models.CharField(_("status"), max_length=9, choices=Status)
+
+    subject = models.TextField(_("subject"), blank=True)
+    from_email = models.TextField(_("from"), blank=True)
+    # {"to": [...], "cc": [...], "bcc": [...]} as the caller wrote them, less the empty ones.
+    addresses = models.JSONField(_("addresses"), default=dict)
+    # The first mailbox, in lower case, for search. Any others are FurtherRecipient rows.
+    recipient = models.CharField(_("recipient"), max_length=INDEXED_TEXT_LENGTH)
+    message_id = models.CharField("Message-ID", max_length=INDEXED_TEXT_LENGTH, blank=True)
+    # A dumped Snapshot. It may be large: defer it wherever it is not needed.
+    content = models.BinaryField(null=True)
+    size = models.PositiveBigIntegerField(_("size"), default=0)
+    content_expires_at = DeadlineField(_("content kept until"), null=True, blank=True)
+
+    # The key is described here too, because history outlives keys.
+    key_digest = models.UUIDField(null=True, blank=True, editable=False)
+    key_kind = models.CharField(_("kind of key"), max_length=8, choices=KeyKind, blank=True)
+    key_label = models.TextField(_("key"), blank=True)
+    # [[digest, kind], ...] that an email written inside a transaction has yet to claim.
+    unclaimed_keys = models.JSONField(null=True, blank=True, editable=False)
+    envelope_hash = models.CharField(max_length=32, blank=True, editable=False)
+    content_hash = models.CharField(max_length=32, blank=True, editable=False)
+    repeats = models.PositiveIntegerField(_("repeats held back"), default=0)
+    differing_repeats = models.PositiveIntegerField(_("repeats with other content"), default=0)
+    repeated_at = models.DateTimeField(_("last repeated"), null=True, blank=True)
+
+    # Whoever knows the token may move the email on.
+    token = models.UUIDField(null=True, blank=True, editable=False)
+    # When a worker should next look: the next attempt, or the lapse of the owner's lock.
+    due_at = DeadlineField(_("due"), null=True, blank=True)
+    service = models.CharField(_("service"), max_length=160, blank=True)
+    provider_id = models.TextField(_("id at the service"), blank=True)
+    attempts = models.PositiveIntegerField(_("attempts"), default=0)
+    # {mailbox: [code, reply]} for those that have not got it.
+    refused = models.JSONField(_("refused recipients"), null=True, blank=True)
+    # Mailboxes still to be tried once the others have it; NULL means all.
+    pending = models.JSONField(_("recipients to retry"), null=True, blank=True)
+
+    created_at = models.DateTimeField(_("created"), default=clock.now)
+    scheduled_at = models.DateTimeField(_("scheduled for"), null=True, blank=True)
+    # Since when delivery is our job. NULL while the caller of send() waits for the outcome.
+    queued_at = models.DateTimeField(_("queued"), null=True, blank=True)
+    doubted_at = models.DateTimeField(_("in doubt since"), null=True, blank=True)
+    sent_at = models.DateTimeField(_("sent"), null=True, blank=True)
+    finished_at = models.DateTimeField(_("finished"), null=True, blank=True)
+
+    class Meta:
+        verbose_name = _("email")
+        verbose_name_plural = _("emails")
+        default_permissions = ("view",)
+        permissions = [
+            ("view_email_content", "Can view email content"),
+            ("resend_email", "Can resend email"),
+            ("mark_email_sent", "Can mark email as sent"),
+            ("cancel_email", "Can cancel email"),
+            ("release_email", "Can release held email"),
+        ]
+        indexes = [
+            models.Index(fields=["created_at"], name="idemmail_email_created"),
+            models.Index(fields=["status", "created_at"], name="idemmail_email_status"),
+            models.Index(fields=["recipient"], name="idemmail_email_recipient"),
+            models.Index(fields=["message_id"], name="idemmail_email_message_id"),
+            SparseIndex(fields=["key_digest"], name="idemmail_email_key"),
+            SparseIndex(fields=["due_at"], name="idemmail_email_due"),
+            SparseIndex(fields=["workspace", "created_at"], name="idemmail_email_workspace"),
+            SparseIndex(fields=["original"], name="idemmail_email_original"),
+            SparseIndex(fields=["repeated_at"], name="idemmail_email_repeated"),
+            SparseIndex(fields=["content_expires_at"], name="idemmail_email_content"),
+        ]
+
+    def __str__(self) -> str:
+        return self.subject or str(self.id)
+
+    @property
+    def key(self) -> str | None:
+        """The explicit key, or the digest of a derived one."""
+        if self.key_kind == KeyKind.EXPLICIT:
+            return self.key_label
+        return self.key_digest.hex if self.key_digest else None
+
+
+class FurtherRecipient(models.Model):
+    """A mailbox after an email's first, for search. Most emails have none, and save a write."""
+
+    email = reference("Email", related_name="further_recipients")
+    address = models.CharField(max_length=INDEXED_TEXT_LENGTH)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["email"], name="idemmail_recipient_email"),
+            models.Index(fields=["address"], name="idemmail_recipient_address"),
+        ]
+
+    def __str__(self) -> str:
+        return self.address

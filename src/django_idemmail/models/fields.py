@@ -1,0 +1,59 @@
+"""Columns and indexes that the models share."""
+
+import re
+import secrets
+import time
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.db import models
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def storable(text: str) -> str:
+    """Text for a column: databases refuse NUL and lone surrogates, though mail may hold them."""
+    return _UNSTORABLE.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def new_id() -> UUID:
+    """A version 7 UUID: ordered by time, so that indexes grow at one end."""
+    millis, nanos = divmod(time.time_ns(), 1_000_000)
+    fraction = nanos * 4096 // 1_000_000
+    return UUID(int=millis << 80 | 7 << 76 | fraction << 64 | 2 << 62 | secrets.randbits(62))
+
+
+def reference(to: str, **options: Any) -> Any:
+    """A foreign key with no constraint, whose check would lock the other row, and no index."""
+    options.setdefault("on_delete", models.DO_NOTHING)
+    return models.ForeignKey(to, db_constraint=False, db_index=False, **options)
+
+
+class DeadlineField(models.DateTimeField):
+    """Stored in UTC even without USE_TZ: local time repeats an hour, and locks would misfire."""
+
+    def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> Any:
+        if settings.USE_TZ or not isinstance(value, datetime):
+            return super().get_db_prep_value(value, connection, prepared)
+        value = value.astimezone(UTC)
+        if connection.features.supports_timezones:
+            return value
+        return connection.ops.adapt_datetimefield_value(value.replace(tzinfo=None))
+
+    def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
+        if settings.USE_TZ or value is None or connection.features.supports_timezones:
+            return value
+        return datetime.fromtimestamp(value.replace(tzinfo=UTC).timestamp())
+
+
+class SparseIndex(models.Index):
+    """Leaves out rows whose first column is NULL, where the database can, to keep writes cheap."""
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
+        condition = None
+        if schema_editor.connection.features.supports_partial_indexes:
+            condition = models.Q(**{f"{self.fields[0]}__isnull": False})
+        index = models.Index(fields=self.fields, name=self.name, condition=condition)
+        return index.create_sql(model, schema_editor, using, **kwargs)

@@ -1,0 +1,29 @@
+from dataclasses import dataclass, field
+
+from django_idemmail.message.render import render, surely_renders
+from django_idemmail.message.snapshot import Snapshot
+
+
+@dataclass(slots=True, repr=False, eq=False)
+class Parcel:
+    """One email, ready to be handed to a service."""
+
+    snapshot: Snapshot
+    key: str
+    """For services that take keys; the same on every attempt."""
+    recipients: list[str]
+    """The mailboxes that have yet to get it."""
+    reported: dict[str, object] = field(default_factory=dict)
+    """Attributes that a wrapped backend left on the message for the caller."""
+    _mime: bytes | None = None
+
+    def mime(self) -> bytes:
+        if self._mime is None:
+            self._mime = render(self.snapshot)
+        return self._mime
+
+    def validate(self) -> None:
+        """Raise now whatever building the message would raise later."""
+        self.snapshot.sender()
+        if not surely_renders(self.snapshot):
+            self.mime()

@@ -1,0 +1,47 @@
+"""The retry policy, for every transport."""
+
+import random
+
+from django_idemmail.conf import Retry
+from django_idemmail.transports.outcome import Outcome, Verdict
+from django_idemmail.transports.parcel import Parcel
+
+LONGEST_RETRY_AFTER = 60
+_jitter = random.SystemRandom()  # Neither a caller's seed nor a fork puts processes in step.
+
+
+class Attempts:
+    """The run of attempts to hand one parcel to one service."""
+
+    def __init__(self, parcel: Parcel, policy: Retry, *, takes_keys: bool) -> None:
+        self.parcel = parcel
+        self.policy = policy
+        self.takes_keys = takes_keys
+        self.made = 0
+        self.accepted = False
+        """For at least one recipient."""
+        self.in_doubt = False
+
+    def record(self, outcome: Outcome) -> float | None:
+        """Take in an outcome. Return the seconds until the next attempt, or None for no more."""
+        self.made += 1
+        if outcome.verdict is Verdict.ACCEPTED:
+            self.accepted, self.in_doubt = True, False
+            self.parcel.recipients = outcome.refused_for_now
+        elif outcome.verdict is Verdict.AMBIGUOUS:
+            self.in_doubt = True
+
+        if self.made > self.policy.retries or not self.worth_repeating(outcome):
+            return None
+        if outcome.retry_after is not None:
+            return outcome.retry_after if outcome.retry_after <= LONGEST_RETRY_AFTER else None
+        ceiling = self.policy.base_delay * 2 ** min(self.made - 1, 64)
+        return _jitter.uniform(0, min(self.policy.max_delay, ceiling))
+
+    def worth_repeating(self, outcome: Outcome) -> bool:
+        """Whether another attempt may help and cannot duplicate."""
+        if outcome.verdict is Verdict.ACCEPTED:
+            return bool(self.parcel.recipients)
+        if outcome.verdict is Verdict.AMBIGUOUS:
+            return self.takes_keys
+        return outcome.verdict in (Verdict.DEFERRED, Verdict.UNREACHABLE)
