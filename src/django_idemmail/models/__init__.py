@@ -1,17 +1,27 @@
+from django_idemmail.models.api_key import ApiKey, Scope
+from django_idemmail.models.contact import Audience, Contact
+from django_idemmail.models.domain import Domain
 from django_idemmail.models.email import Email, FurtherRecipient, Source, Status
 from django_idemmail.models.event import Event
 from django_idemmail.models.key import IdempotencyKey, KeyKind
 from django_idemmail.models.outage import Outage
+from django_idemmail.models.template import Template
 from django_idemmail.models.workspace import Workspace
 
 __all__ = [
+    "ApiKey",
+    "Audience",
+    "Contact",
+    "Domain",
     "Email",
     "Event",
     "FurtherRecipient",
     "IdempotencyKey",
     "KeyKind",
     "Outage",
+    "Scope",
     "Source",
     "Status",
+    "Template",
     "Workspace",
 ]

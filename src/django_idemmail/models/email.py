@@ -52,6 +52,11 @@ class Email(models.Model):
     size = models.PositiveBigIntegerField(_("size"), default=0)
     content_expires_at = DeadlineField(_("content kept until"), null=True, blank=True)
 
+    # Only for mail that the API took. History outlives API keys and templates, so no references.
+    api_key_id = models.UUIDField(null=True, blank=True, editable=False)
+    template_id = models.UUIDField(null=True, blank=True, editable=False)
+    meta = models.JSONField(_("metadata"), null=True, blank=True)
+
     # The key is described here too, because history outlives keys.
     key_digest = models.UUIDField(null=True, blank=True, editable=False)
     key_kind = models.CharField(_("kind of key"), max_length=8, choices=KeyKind, blank=True)

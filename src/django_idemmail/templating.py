@@ -1,0 +1,199 @@
+"""Fills `{{name}}`, `{{order.total}}` and `{{name|"default"}}`. There is no logic to run.
+
+A value is only ever text: it is escaped in HTML, and cannot add a header or a recipient.
+"""
+
+import html
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from email.headerregistry import Address
+from functools import lru_cache
+from typing import Any
+
+from django_idemmail import address_lists
+
+PARTS = ("from_email", "to", "subject", "html", "text")
+LONGEST_RESULT = 40 * 1024 * 1024
+
+_BRACES = re.compile(r"\{\{(\{?[^{}]{0,300})\}\}")
+_VARIABLE = re.compile(r"""\s*([\w-]+(?:\.[\w-]+)*)\s*(?:\|\s*(["'])(.*)\2\s*)?""")
+# Stands in for a placeholder while an address list is split.
+_MARKER = re.compile(r"idemmail-variable-(\d+)-(?:@whole\.invalid)?")
+
+
+class TemplateError(ValueError):
+    """`part` names the one of `PARTS` that is at fault, where that is known."""
+
+    part = ""
+
+
+class InvalidVariable(TemplateError):
+    """A variable is missing, or its value is unfit for its place."""
+
+
+class InvalidAddress(TemplateError):
+    pass
+
+
+class TooLong(TemplateError):
+    pass
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Filled:
+    from_email: str
+    to: list[str]
+    subject: str
+    html: str
+    text: str
+
+
+def fill(parts: Mapping[str, str], variables: Mapping[str, Any]) -> Filled:
+    """Fill those of `PARTS` that are given. Raises `TemplateError`."""
+    filled: dict[str, Any] = {}
+    for part in PARTS:
+        try:
+            filled[part] = _FILLERS[part](parts.get(part) or "", variables)
+        except TemplateError as error:
+            error.part = part
+            raise
+    return Filled(**filled)
+
+
+def variables_in(*sources: str) -> dict[str, bool]:
+    """The variables that are used, each with whether it is required. Raises `TemplateError`."""
+    found: dict[str, bool] = {}
+    for source in sources:
+        for braces in _BRACES.finditer(source):
+            name, default = _read(braces[1])
+            found[name] = found.get(name, False) or default is None
+    return found
+
+
+def check(part: str, source: str) -> None:
+    """Raise `TemplateError` if no variables could make `source` fit for its part."""
+    variables_in(source)
+    if part == "subject":
+        _one_line(source, TemplateError)
+    elif part in ("from_email", "to"):
+        entries = _address_entries(source)
+        if part == "from_email" and len(entries) > 1:
+            raise InvalidAddress("An email has one sender.")
+        for _, address in entries:
+            if not _BRACES.search(address):
+                _one_address("", address)
+
+
+@lru_cache(maxsize=1024)
+def _read(inside: str) -> tuple[str, str | None]:
+    if not (variable := _VARIABLE.fullmatch(inside)):
+        raise TemplateError(
+            "{{" + inside + "}} is not a variable. Templates have no logic: write {{name}}, "
+            '{{order.total}} or {{name|"default"}}.'
+        )
+    return variable[1], variable[3]
+
+
+def _value(name: str, variables: Mapping[str, Any]) -> Any:
+    if name in variables:
+        return variables[name]
+    value: Any = variables
+    for step in name.split("."):
+        if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        elif isinstance(value, Mapping):
+            value = value[step]
+        else:
+            raise KeyError(name)
+    return value
+
+
+def _text_for(inside: str, variables: Mapping[str, Any], escape: Callable[[str], str]) -> str:
+    name, default = _read(inside)
+    try:
+        value = _value(name, variables)
+    except KeyError:
+        if default is None:
+            raise InvalidVariable(f"The variable {name!r} is missing.") from None
+        return default
+    if value is None or value == "":
+        return default or ""
+    if isinstance(value, list | Mapping):
+        raise InvalidVariable(f"The variable {name!r} is a list or an object, not text.")
+    return escape(json.dumps(value) if isinstance(value, bool) else str(value))
+
+
+def _substitute(
+    source: str, variables: Mapping[str, Any], escape: Callable[[str], str] = str
+) -> str:
+    length = len(source)
+
+    def replacement(braces: re.Match[str]) -> str:
+        nonlocal length
+        text = _text_for(braces[1], variables, escape)
+        # Counted on the way: a long value in many places would fill the memory first.
+        if (length := length + len(text) - len(braces[0])) > LONGEST_RESULT:
+            raise TooLong(f"The filled text has more than {LONGEST_RESULT} characters.")
+        return text
+
+    return _BRACES.sub(replacement, source)
+
+
+def _one_line(text: str, error_class: type[TemplateError] = InvalidVariable) -> str:
+    try:
+        return address_lists.check_one_line(text)
+    except ValueError as error:
+        raise error_class(str(error)) from None
+
+
+@lru_cache(maxsize=256)
+def _address_entries(source: str) -> list[tuple[str, str]]:
+    """Names and addresses, split before they are filled, so that a value cannot add an entry."""
+    placeholders: list[str] = []
+
+    def mark(braces: re.Match[str]) -> str:
+        placeholders.append(braces[0])
+        before, after = source[: braces.start()].rstrip(), source[braces.end() :].lstrip()
+        whole = before[-1:] in ("", ",", "<") and after[:1] in ("", ",", ">")
+        return f"idemmail-variable-{len(placeholders) - 1}-{'@whole.invalid' * whole}"
+
+    def restore(text: str) -> str:
+        return _MARKER.sub(lambda marker: placeholders[int(marker[1])], text)
+
+    try:
+        entries = address_lists.split(_BRACES.sub(mark, source).strip())
+        return [(restore(entry.display_name), restore(entry.addr_spec)) for entry in entries]
+    except (ValueError, IndexError):
+        raise InvalidAddress(
+            f"{source[:100]!r} is not a list of addresses, such as "
+            "'{{name}} <{{email}}>, sales@example.com'."
+        ) from None
+
+
+def _one_address(name: str, text: str) -> str:
+    try:
+        address = address_lists.parse_one(text)
+        if not address_lists.check_one_line(name).strip():
+            return address
+        (entry,) = address_lists.split(address)
+        return str(Address(name.strip(), entry.username, entry.domain))
+    except ValueError as error:
+        raise InvalidAddress(str(error)) from None
+
+
+def _fill_addresses(source: str, variables: Mapping[str, Any]) -> list[str]:
+    return [
+        _one_address(_substitute(name, variables), _substitute(address, variables))
+        for name, address in _address_entries(source)
+    ]
+
+
+_FILLERS: dict[str, Callable[[str, Mapping[str, Any]], Any]] = {
+    "from_email": lambda source, variables: next(iter(_fill_addresses(source, variables)), ""),
+    "to": _fill_addresses,
+    "subject": lambda source, variables: _substitute(source, variables, _one_line),
+    "html": lambda source, variables: _substitute(source, variables, html.escape),
+    "text": _substitute,
+}
