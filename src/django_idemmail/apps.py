@@ -1,3 +1,6 @@
+from importlib import import_module
+from importlib.util import find_spec
+
 from django.apps import AppConfig
 from django.core import checks
 from django.utils.translation import gettext_lazy as _
@@ -10,6 +13,10 @@ class IdemmailConfig(AppConfig):
 
     def ready(self) -> None:
         from django_idemmail.checks import CHECKS
+        from django_idemmail.keys.running_task import watch_engines
 
         for check in CHECKS:
             checks.register(check, "idemmail")
+        watch_engines()
+        if find_spec("celery"):  # A worker knows only the tasks that were imported when it began.
+            import_module("django_idemmail.delivery.engines.celery")

@@ -1,10 +1,12 @@
 """Deliver mail that has been accepted. The queue is simply the emails whose `due_at` has come."""
 
 import logging
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext
 from uuid import UUID, uuid4
 
+from django.db.models import QuerySet
 from django.views.decorators.debug import sensitive_variables
 
 from django_idemmail import clock
@@ -26,6 +28,7 @@ _ROUNDS_RESERVED = 8
 _BYTES_RESERVED = 32 * 1024 * 1024
 # A result that cannot be written down becomes `unknown`, so a worker sits out a database restart.
 _WORKER_PATIENCE = 60
+_WAKE_HELD_MAIL_EVERY = 1
 
 OnFinish = Callable[[Email], None]
 
@@ -54,13 +57,15 @@ def deliver_due(
     """Deliver until nothing is due. Any number of processes may do so at once."""
     db = Database().outside_transaction()
     parallel = only is None or len(only) > 1
-    with Runner(
-        db, health.SharedHealth(db), parallel=parallel, patience=_WORKER_PATIENCE
-    ) as runner:
-        if only is None:
-            db.guarded(lambda: health.wake_held_mail(db))
+    emails = db.rows(Email) if only is None else db.rows(Email).filter(pk__in=only)
+    shared = health.SharedHealth(db, patience=_WORKER_PATIENCE)
+    wake_at = 0.0
+    with Runner(db, shared, parallel=parallel, patience=_WORKER_PATIENCE) as runner:
         while not should_stop():
-            reserved = db.guarded(lambda: _reserve(db, only))
+            if time.monotonic() >= wake_at:  # Again and again, as a busy queue is never empty.
+                db.guarded(lambda: health.wake_held_mail(db, emails))
+                wake_at = time.monotonic() + _WAKE_HELD_MAIL_EVERY
+            reserved = db.guarded(lambda: _reserve(db, emails))
             if reserved is not None:
                 _work_through(runner, reserved, should_stop, on_finish)
             elif runner.busy:
@@ -111,11 +116,9 @@ def _open(email: Email) -> Parcel:
         raise ValueError(f"The stored email cannot be rebuilt: {error}") from error
 
 
-def _reserve(db: Database, only: Collection[UUID] | None) -> list[Email] | None:
+def _reserve(db: Database, emails: QuerySet[Email]) -> list[Email] | None:
     """Take some due emails for LOCK_TIMEOUT; None if none is due. A lapse here costs nothing."""
-    due = db.rows(Email).filter(due_at__lte=clock.now())
-    if only is not None:
-        due = due.filter(pk__in=only)
+    due = emails.filter(due_at__lte=clock.now())
     token = uuid4()
     skip_locked = db.connection.features.has_select_for_update_skip_locked
     # Without SKIP LOCKED, the conditional update alone picks the winner.
