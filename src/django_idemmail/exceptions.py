@@ -87,6 +87,15 @@ class UnsupportedMessage(IdemmailError, ValueError):
     """The service cannot carry some part of this message."""
 
 
+class ProviderError(IdemmailError):
+    """An HTTP service's answer, other than that it took the email. Part of a `DeliveryError`."""
+
+    status_code = 0
+    code = ""
+    message = ""
+    retry_after: float | None = None
+
+
 def raise_first(errors: Sequence[Exception], *, fail_silently: bool) -> None:
     """End a batch. `fail_silently` hides what an outage causes, never a mistake of the caller's."""
     outages = (DeliveryError, IdempotencyInProgress, IdempotencyUnavailable)

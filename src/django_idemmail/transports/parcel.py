@@ -15,6 +15,8 @@ class Parcel:
     """The mailboxes that have yet to get it."""
     reported: dict[str, object] = field(default_factory=dict)
     """Attributes that a wrapped backend left on the message for the caller."""
+    payload: bytes = b""
+    """The request's body, once an HTTP service has prepared it."""
     _mime: bytes | None = None
 
     def mime(self) -> bytes:
