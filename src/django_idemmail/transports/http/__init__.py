@@ -1,0 +1,1 @@
+"""What the services with a JSON API have in common."""

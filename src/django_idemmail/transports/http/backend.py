@@ -1,0 +1,174 @@
+import json
+import re
+import ssl
+from typing import Any, NamedTuple
+
+import requests
+from django.core.serializers.json import DjangoJSONEncoder
+from django.views.decorators.debug import sensitive_variables
+from urllib3.util import parse_url
+
+from django_idemmail.conf import config, positive_duration
+from django_idemmail.exceptions import ConfigurationError, ProviderError, UnsupportedMessage
+from django_idemmail.transports.base import Transport
+from django_idemmail.transports.errors import causes
+from django_idemmail.transports.http.exchange import Exchange
+from django_idemmail.transports.http.fields import Fields
+from django_idemmail.transports.http.reply import Reply
+from django_idemmail.transports.outcome import Outcome, Verdict
+from django_idemmail.transports.parcel import Parcel
+
+# What Django passes to every backend.
+_COMMON_OPTIONS = {"retry", "alias", "username", "password", "_ignore_unknown_kwargs"}
+_MESSAGE_LENGTH = 500
+# These fit every email alike: the key, the credit or the address needs mending.
+_DENIALS = {301, 307, 308, 401, 402, 405, 407}
+
+
+class Complaint(NamedTuple):
+    """An error in the service's own words."""
+
+    code: str
+    message: str
+    verdict: Verdict | None = None
+    """Where the code proves more than the status does."""
+    retry_after: float | None = None
+
+
+class HTTPTransport(Transport):
+    takes_keys = True
+
+    default_base_url: str
+    version: str
+    send_path: str
+    id_field: str
+
+    @sensitive_variables()
+    def __init__(
+        self,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        timeout: Any = None,
+        fail_silently: bool = False,
+        **options: Any,
+    ) -> None:
+        # Django would ignore a misspelt `base_url`, and the key would go to the default one.
+        ignored = options.get("_ignore_unknown_kwargs") or ()
+        if unknown := sorted(set(options) - _COMMON_OPTIONS - set(ignored)):
+            raise ConfigurationError(f"{type(self).__module__} has no option {unknown[0]!r}.")
+        super().__init__(fail_silently=fail_silently, **options)
+        if not isinstance(api_key, str) or not re.fullmatch(r"[!-~]+", api_key.strip()):
+            raise ConfigurationError(
+                f"{type(self).__module__} needs the option 'api_key': ASCII text with no spaces."
+            )
+        self._api_key = api_key.strip()
+        self._api_url = self._with_version(self.default_base_url if base_url is None else base_url)
+        try:
+            self.timeout = None if timeout is None else positive_duration(timeout)
+        except ValueError as error:
+            raise ConfigurationError(f"The option 'timeout' has a wrong value. {error}") from None
+
+    def _with_version(self, base_url: str) -> str:
+        try:
+            url = parse_url(str(base_url).strip())
+        except ValueError:
+            url = parse_url("")
+        extra = url.auth or url.query is not None or url.fragment is not None
+        if url.scheme not in ("http", "https") or not url.host or extra:
+            raise ConfigurationError(
+                "The option 'base_url' must be an http or https address with no login or query, "
+                f"such as {self.default_base_url!r}."
+            )
+        return f"{url.url.rstrip('/').removesuffix(f'/{self.version}')}/{self.version}"
+
+    def payload(self, fields: Fields) -> dict[str, Any]:
+        """The request's body. Raises `UnsupportedMessage` for what it has no place for."""
+        raise NotImplementedError
+
+    def complaint(self, reply: Reply) -> Complaint | None:
+        """None if the reply is not one of the service's own errors."""
+        raise NotImplementedError
+
+    def key_for(self, parcel: Parcel) -> str:
+        return parcel.key
+
+    @sensitive_variables()
+    def prepare(self, parcel: Parcel) -> None:
+        payload = self.payload(Fields(parcel.snapshot))
+        try:
+            parcel.payload = json.dumps(payload, cls=DjangoJSONEncoder, allow_nan=False).encode()
+        except (TypeError, ValueError) as error:
+            raise UnsupportedMessage(f"The message's data has no form in JSON: {error}") from None
+
+    def transmit(self, parcel: Parcel) -> Outcome:
+        answer = self.post(self.send_path, parcel.payload, key=self.key_for(parcel))
+        return answer if isinstance(answer, Outcome) else self.judge(answer)
+
+    @sensitive_variables()
+    def post(self, path: str, body: bytes, *, key: str | None = None) -> Reply | Outcome:
+        """The service's reply or, if there is none, what the failure proves."""
+        exchange = Exchange(
+            self._api_url + path, self._headers(key), body, self.timeout or config().timeout
+        )
+        result = exchange.complete()
+        if isinstance(result, Reply):
+            return result
+        if exchange.request_left:
+            verdict = Verdict.AMBIGUOUS
+        elif any(isinstance(link, ssl.SSLCertVerificationError) for link in causes(result)):
+            verdict = Verdict.DENIED
+        else:
+            verdict = Verdict.UNREACHABLE
+        # A new error, since the old one's request and traceback hold the API key.
+        is_known = isinstance(result, requests.RequestException)
+        error_class = type(result) if is_known else requests.ConnectionError
+        return Outcome(verdict, error_class(self._discreet(str(result))))
+
+    def _headers(self, key: str | None) -> dict[str, str]:
+        return {
+            "Authorization": f"Bearer {self._api_key}",
+            "Accept": "application/json",
+            "Content-Type": "application/json",
+            "User-Agent": "django-idemmail",
+            **({"Idempotency-Key": key} if key else {}),
+        }
+
+    def judge(self, reply: Reply) -> Outcome:
+        provider_id = reply.data.get(self.id_field)
+        if reply.status // 100 == 2 and provider_id and isinstance(provider_id, str | int):
+            return Outcome(Verdict.ACCEPTED, provider_id=str(provider_id))
+        complaint = self.complaint(reply) or Complaint(
+            "",
+            f"The reply is not one of this API's, but {reply.form}.",
+            Verdict.DENIED if reply.status == 404 else None,  # The API is not at `base_url`.
+        )
+        code, message = self._discreet(complaint.code), self._discreet(complaint.message)
+        error = ProviderError(f"HTTP {reply.status} {code}".strip() + (message and f": {message}"))
+        error.status_code, error.code, error.message = reply.status, code, message
+        error.retry_after = (
+            complaint.retry_after if reply.retry_after is None else reply.retry_after
+        )
+        verdict = complaint.verdict or _verdict(reply.status)
+        return Outcome(verdict, error, str(error), error.retry_after)
+
+    def _discreet(self, text: str) -> str:
+        return " ".join(text.replace(self._api_key, "[API key]").split())[:_MESSAGE_LENGTH]
+
+
+def _verdict(status: int) -> Verdict:
+    if status in _DENIALS:
+        return Verdict.DENIED
+    if status == 429:
+        return Verdict.DEFERRED
+    # A 5xx may come after the email was taken, and so may a 302 or an unreadable success.
+    return Verdict.REJECTED if status // 100 == 4 else Verdict.AMBIGUOUS
+
+
+def as_text(*parts: Any) -> str:
+    """The parts of an error's body, which may be of any JSON type, as one line."""
+    return " ".join(
+        part if isinstance(part, str) else json.dumps(part, ensure_ascii=False)
+        for part in parts
+        if part
+    )
