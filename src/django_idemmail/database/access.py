@@ -69,8 +69,8 @@ class Database:
         """
         if self.connection.in_atomic_block or self.in_transaction:
             self.connection.validate_no_broken_transaction()
+            self._take_write_lock()
             with self.atomic():
-                self._take_write_lock()
                 return work()
         deadline = time.monotonic() + patience
         was_connected = self.connection.connection is not None
@@ -87,7 +87,8 @@ class Database:
                 failures += 1
 
     def _take_write_lock(self) -> None:
-        # SQLite fails a transaction that reads and then writes beside another writer.
+        # SQLite fails a transaction that reads and then writes beside another writer. And with
+        # autocommit off, only a write begins one: a savepoint that came first would commit itself.
         if self.connection.vendor == "sqlite":
             self.execute(Statement(f"DELETE FROM {Email._meta.db_table} WHERE 0", []))
 

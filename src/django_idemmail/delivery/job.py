@@ -115,6 +115,8 @@ class Job:
     def skip(self, outage: Outcome) -> None:
         """The service is known to be down, so it is not asked."""
         self.outcome = outage
+        if self.caller_waits:  # Mail that is held says why itself.
+            self._note(outage.verdict.value, outage.detail)
 
     def move_on(self) -> bool:
         """Turn to the next service, if there is one that may be asked."""

@@ -50,7 +50,7 @@ def render(snapshot: Snapshot) -> bytes:
     for part in mime.walk():
         # Left to itself, the generator compiles a pattern and scans the content for each boundary.
         if part.get_content_maintype() == "multipart" and not part.get_boundary():
-            part.set_boundary(f"==============={secrets.token_hex(10)}==")
+            part.set_boundary(f"==============={secrets.randbits(63):019}==")
     return _serialise(mime)
 
 
