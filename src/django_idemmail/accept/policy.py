@@ -30,12 +30,12 @@ def check_rate_limit() -> None:
         raise error
 
 
-def count_in_window(name: str, rate: Rate) -> int:
-    """Count one more in the current window. A cache that is down limits nothing."""
+def count_in_window(name: str, rate: Rate, amount: int = 1) -> int:
+    """Count so many more in the current window. A cache that is down limits nothing."""
     cache = caches[config().cache]
     key = f"idemmail:rate:{name}:{rate.period}:{int(time.time() // rate.period)}"
     try:
-        return 1 if cache.add(key, 1, rate.period + 1) else cache.incr(key) or 0
+        return amount if cache.add(key, amount, rate.period + 1) else cache.incr(key, amount) or 0
     except Exception as error:  # Each cache backend has errors of its own.
         logger.warning("The rate counter is unavailable: %s", type(error).__name__)
         return 0

@@ -4,6 +4,7 @@ Each is one conditional write: it returns False, and changes nothing, if the ema
 state for it. So a double click acts once. `by` names who decided, for the history.
 """
 
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 from uuid import uuid4
@@ -22,6 +23,8 @@ RESENDABLE = Q(status__in=[Status.FAILED, Status.UNKNOWN, Status.CANCELED], cont
 # Mail in doubt may have arrived, so it can never be called canceled.
 CANCELABLE = Q(status__in=[Status.QUEUED, Status.SCHEDULED, Status.HELD], doubted_at=None)
 
+Start = Callable[[Database, Sequence[Email]], None]
+
 
 def _note(db: Database, email: Email, kind: str, by: str) -> None:
     db.insert([Event(email_id=email.pk, kind=kind, detail=by)])
@@ -31,7 +34,7 @@ def _row(db: Database, email: Email) -> QuerySet[Email]:
     return db.rows(Email).filter(pk=email.pk)
 
 
-def resend(email: Email, by: str) -> bool:
+def resend(email: Email, by: str, *, start: Start = handoff.start) -> bool:
     """Queue the same email, Message-ID and all, under its key again.
 
     Raises `IdempotencyConflict` if the key has meanwhile gone to another email, such as a retry.
@@ -55,7 +58,7 @@ def resend(email: Email, by: str) -> bool:
         _reclaim_key(db, email)
         _note(db, email, Event.Kind.RESENT, by)
         queued = _row(db, email).get()
-    db.after_commit(lambda: handoff.start(db, [queued]))
+    db.after_commit(lambda: start(db, [queued]))
     return True
 
 
@@ -109,7 +112,7 @@ def reschedule(email: Email, when: datetime) -> bool:
     return True
 
 
-def release(email: Email, by: str) -> bool:
+def release(email: Email, by: str, *, start: Start = handoff.start) -> bool:
     """Have a held email probe its service now. If that is still down, it is held again."""
     db = Database()
     with db.atomic():
@@ -119,7 +122,7 @@ def release(email: Email, by: str) -> bool:
         _row(db, email).update(token=uuid4())
         _note(db, email, Event.Kind.RELEASED, by)
         queued = _row(db, email).get()
-    db.after_commit(lambda: handoff.start(db, [queued]))
+    db.after_commit(lambda: start(db, [queued]))
     return True
 
 

@@ -1,6 +1,6 @@
 """The key table. The database is the only authority, and its unique index picks the winner."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID, uuid4
@@ -144,6 +144,45 @@ def complete(
 
 def release(db: Database, lock: Lock) -> None:
     db.rows(IdempotencyKey).filter(pk=lock.key.digest, token=lock.token, response=None).delete()
+
+
+def lock_all(db: Database, keys: Sequence[Key]) -> list[Lock | Holder]:
+    """`lock` for distinct keys, in a few statements."""
+    if len(keys) < 2:
+        return [lock(db, key) for key in keys]
+    token, expires_at = uuid4(), clock.after(config().lock_timeout)
+    rows = [row_for(key, token=token, expires_at=expires_at) for key in keys]
+    # In one order and one transaction: of two equal batches, one gets every key.
+    with db.atomic():
+        if db.insert(sorted(rows, key=lambda row: row.pk), ignore_taken=True) == len(rows):
+            return [Lock(key, token) for key in keys]
+        live = {holder.digest: holder for holder in holders(db, keys)}
+        found = [live.get(key.digest) or lock(db, key) for key in keys]
+    return [
+        Lock(key, token) if one.token == token else one
+        for key, one in zip(keys, found, strict=True)
+    ]
+
+
+def complete_all(db: Database, results: Mapping[Lock, Mapping[str, Any]]) -> bool:
+    """`complete`, given its keyword arguments for each lock. If False, roll back."""
+    if len(results) < 2:
+        return all(complete(db, one, **result) for one, result in results.items())
+    values: dict[str, Any] = {"expires_at": clock.after(config().key_ttl)}
+    digests = [db.adapt(IdempotencyKey, "id", one.key.digest) for one in results]
+    for column in ("email_id", "request_hash", "response"):
+        cells = [db.adapt(IdempotencyKey, column, result[column]) for result in results.values()]
+        values[column] = Statement(
+            f"CASE id {'WHEN %s THEN %s ' * len(results)}END",
+            [param for pair in zip(digests, cells, strict=True) for param in pair],
+        )
+    mine = {"id": [one.key.digest for one in results], "token": list({r.token for r in results})}
+    return db.update(IdempotencyKey, values, **mine) == len(results)
+
+
+def release_all(db: Database, locks: Sequence[Lock]) -> None:
+    digests, tokens = [one.key.digest for one in locks], {one.token for one in locks}
+    db.rows(IdempotencyKey).filter(pk__in=digests, token__in=tokens, response=None).delete()
 
 
 def starting_lifetime(db: Database, email_ids: list[UUID]) -> Statement:
