@@ -1,0 +1,105 @@
+"""A workspace's limits and credits. Each distinct recipient of an email counts as one."""
+
+import time
+
+from django.db.models import F
+
+from django_idemmail import clock
+from django_idemmail.accept.policy import count_in_window
+from django_idemmail.conf import Rate
+from django_idemmail.database import Database
+from django_idemmail.exceptions import IdemmailError
+from django_idemmail.models import Workspace
+from django_idemmail.models.workspace import utc_today
+
+_SPENT = ("credits", "usage", "usage_day", "forwards", "forward_hour")
+
+
+class OutOfCredits(IdemmailError):
+    pass
+
+
+class LimitReached(IdemmailError):
+    def __init__(self, what: str, rate: Rate, current: int) -> None:
+        super().__init__(what, rate, current)
+        self.what, self.rate, self.current = what, rate, current
+
+    def __str__(self) -> str:
+        return f"This workspace's limit of {self.what} is {self.rate.limit}."
+
+
+def seconds_left(period: int) -> float:
+    return period - time.time() % period
+
+
+class Allowance:
+    def __init__(self, workspace: Workspace, *, forwarding: bool) -> None:
+        self.workspace = workspace
+        self.this_second = 0
+        self.limits_forwards = forwarding and workspace.hourly_forward_limit is not None
+
+    @property
+    def forwards_this_hour(self) -> int:
+        return self.workspace.forwards if self.workspace.forward_hour >= _hour() else 0
+
+    def check(self) -> None:
+        """What every request must pass, a replay included. It uses nothing up."""
+        self.count_this_second(0)
+        self._check_day(1)
+        self._check_forwards()
+
+    def count_this_second(self, recipients: int) -> None:
+        """Any room admits a whole request: otherwise a large one could never be sent."""
+        if (limit := self.workspace.per_second_limit) is None:
+            return
+        rate = Rate(limit, 1)
+        self.this_second = count_in_window(f"workspace:{self.workspace.pk}", rate, recipients)
+        if (before := self.this_second - recipients) >= limit:
+            raise LimitReached("recipients a second", rate, before)
+
+    def charge(self, db: Database, costs: list[int]) -> list[IdemmailError | None]:
+        """Inside a transaction, pay for each email that can be paid for, and refuse the others."""
+        if not (self.workspace.metered or self.limits_forwards):
+            return [None] * len(costs)
+        row = db.rows(Workspace).filter(pk=self.workspace.pk)
+        row.update(usage=F("usage"))  # A row lock that SQLite has too.
+        self.workspace = row.get()
+        refusals = list(map(self._spend, costs))
+        row.update(**{name: getattr(self.workspace, name) for name in _SPENT})
+        return refusals
+
+    def _spend(self, cost: int) -> IdemmailError | None:
+        workspace = self.workspace
+        try:
+            self._check_day(cost)
+            self._check_forwards()
+        except LimitReached as refusal:
+            return refusal
+        if workspace.credits is not None:
+            if workspace.credits < cost:
+                return OutOfCredits(
+                    f"The email costs one credit for each recipient, {cost} in all, and this "
+                    f"workspace has {workspace.credits}."
+                )
+            workspace.credits -= cost
+        if workspace.metered:
+            workspace.usage = workspace.used_today + cost
+            workspace.usage_day = max(workspace.usage_day, utc_today())
+        if self.limits_forwards:
+            workspace.forwards = self.forwards_this_hour + 1
+            workspace.forward_hour = max(workspace.forward_hour, _hour())
+        return None
+
+    def _check_day(self, cost: int) -> None:
+        limit, used = self.workspace.daily_limit, self.workspace.used_today
+        if limit is not None and used + cost > limit:
+            raise LimitReached("recipients a day", Rate(limit, clock.DAY), used)
+
+    def _check_forwards(self) -> None:
+        limit, used = self.workspace.hourly_forward_limit, self.forwards_this_hour
+        if self.limits_forwards and limit is not None and used >= limit:
+            raise LimitReached("forwards an hour", Rate(limit, clock.HOUR), used)
+
+
+def _hour() -> int:
+    return int(time.time() // clock.HOUR)

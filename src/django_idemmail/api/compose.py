@@ -1,0 +1,156 @@
+"""From a request's fields to a draft, by way of the same Django message that the backend takes."""
+
+import mimetypes
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.message import MIMEPart
+from email.utils import format_datetime
+from functools import cached_property
+from typing import Any
+from uuid import uuid4
+
+from django.core.mail import EmailMultiAlternatives
+from django.db.models import Q
+
+from django_idemmail import address_lists, clock, templating
+from django_idemmail.accept.draft import Draft
+from django_idemmail.accept.requests import LARGEST_MESSAGE
+from django_idemmail.api import wire
+from django_idemmail.api.errors import ApiError, Cause, unfillable
+from django_idemmail.database import Database
+from django_idemmail.delivery.services import our_mailers, route_for
+from django_idemmail.message.addresses import mailbox
+from django_idemmail.message.capture import capture
+from django_idemmail.message.snapshot import FILE, PART
+from django_idemmail.models import ApiKey, Domain, Template
+from django_idemmail.models.domain import canonical_domain
+from django_idemmail.models.fields import storable
+
+MOST_ATTACHMENTS = 100
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Attachment:
+    filename: str
+    content: bytes
+    content_type: str = ""
+    content_id: str = ""
+
+    def stored(self) -> list[Any]:
+        """As a snapshot holds it."""
+        guessed, compression = mimetypes.guess_type(self.filename)
+        given = self.content_type or (not compression and guessed) or "application/octet-stream"
+        # Django would re-encode text and drop parameters. MySQL's protocol doubles every NUL.
+        as_part = given.lower().startswith("text/") or ";" in given or self.content_id
+        if not as_part and self.content.count(0) <= max(len(self.content) // 3, 2**20):
+            return [FILE, self.filename, self.content, given.lower()]
+        try:
+            return [PART, None, self._part(given).as_bytes(), None]
+        except Exception as error:  # The header parser fails in many ways.
+            problem = f"attachments: {self.filename!r} has an unusable name, type or id: {error}"
+            raise ApiError(Cause.INVALID, problem) from error
+
+    def _part(self, content_type: str) -> MIMEPart:
+        part = MIMEPart()
+        header = part.policy.header_factory("Content-Type", content_type)  # type: ignore[attr-defined]
+        charset = {"charset": "utf-8"} if header.maintype == "text" else {}
+        part.set_content(
+            self.content,
+            header.maintype,
+            header.subtype,
+            disposition="inline" if self.content_id else "attachment",
+            filename=self.filename,
+            cid=f"<{self.content_id.strip('<>')}>" if self.content_id else None,
+            params=charset | dict(header.params),
+        )
+        return part
+
+
+def fill(parts: Mapping[str, str], variables: Mapping[str, Any]) -> templating.Filled:
+    try:
+        filled = templating.fill(parts, variables)
+    except templating.TemplateError as error:
+        raise unfillable(error) from None
+    if len(filled.to) > address_lists.MOST_ADDRESSES:
+        problem = f"to: A field may have {address_lists.MOST_ADDRESSES} addresses."
+        raise ApiError(Cause.INVALID_RECIPIENT, problem)
+    return filled
+
+
+def message_of(
+    subject: str, text: str, html: str, attachments: Sequence[Attachment] = (), **fields: Any
+) -> tuple[EmailMultiAlternatives, list[list[Any]]]:
+    """A message and, apart from it, its attachments. `fields` are Django's."""
+    size = len(text.encode()) + len(html.encode()) + sum(len(one.content) for one in attachments)
+    if size > LARGEST_MESSAGE:
+        raise ApiError(Cause.TOO_LARGE, f"A message may have 40 MB; this one has {size} bytes.")
+    message = EmailMultiAlternatives(subject, text or html, **fields)
+    message.encoding = "utf-8"
+    if text and html:
+        message.attach_alternative(html, "text/html")
+    elif html:
+        message.content_subtype = "html"
+    return message, [attachment.stored() for attachment in attachments]
+
+
+def date_header(moment: datetime) -> str:
+    return format_datetime(moment.astimezone(UTC))
+
+
+class Composer:
+    """Works for one API key, and looks each thing up once, however long the batch."""
+
+    def __init__(self, db: Database, api_key: ApiKey, source: str) -> None:
+        self._db, self._api_key, self._source = db, api_key, source
+        self._route = route_for(our_mailers()[0])
+        self._templates: dict[str, Template | None] = {}
+
+    def template(self, name: str) -> Template:
+        """By its id, in either protocol's form, or by its alias."""
+        if name not in self._templates:
+            pk = wire.uuid_in(name, "tem", "tpl")
+            named = Q(alias=storable(name)) | (Q(pk=pk) if pk else Q())
+            owned = self._db.rows(Template).filter(workspace_id=self._api_key.workspace_id)
+            self._templates[name] = owned.filter(named).first()
+        if template := self._templates[name]:
+            return template
+        raise ApiError(Cause.NO_TEMPLATE, f"This workspace has no template {name[:200]!r}.")
+
+    def draft(
+        self,
+        message: EmailMultiAlternatives,
+        attachments: list[list[Any]],
+        *,
+        when: datetime | None = None,
+        **columns: Any,
+    ) -> Draft:
+        domain = self.check_sender(message.from_email)
+        when = when if when and clock.since(when) < 0 else None
+        snapshot = capture(message)
+        snapshot.attachments = attachments
+        snapshot.message_id = f"<{uuid4().hex}@{domain}>"
+        if when:
+            snapshot.date = date_header(when)
+        columns.update(workspace_id=self._api_key.workspace_id, api_key_id=self._api_key.pk)
+        draft = Draft(snapshot, self._route, source=self._source, **columns)
+        draft.queue(when)
+        return draft
+
+    def check_sender(self, sender: str) -> str:
+        """Return its domain, if this key may send from there."""
+        try:
+            domain = canonical_domain(mailbox(sender).rpartition("@")[2])
+        except ValueError as error:
+            raise ApiError(Cause.INVALID, f"from: {error}") from None
+        tied_to = self._domains.get(self._api_key.sending_domain_id)
+        if tied_to and domain != tied_to:
+            raise ApiError(Cause.FORBIDDEN, f"This API key may send only from {tied_to}.")
+        if self._domains and domain not in self._domains.values():
+            raise ApiError(Cause.FOREIGN_DOMAIN, f"{domain} is not a domain of this workspace.")
+        return domain
+
+    @cached_property
+    def _domains(self) -> dict[Any, str]:
+        owned = self._db.rows(Domain).filter(workspace_id=self._api_key.workspace_id)
+        return dict(owned.values_list("pk", "name"))

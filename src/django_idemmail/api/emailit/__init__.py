@@ -1,0 +1,1 @@
+"""Emailit's protocol, under `/v2`."""

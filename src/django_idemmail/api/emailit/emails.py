@@ -1,0 +1,174 @@
+from collections.abc import Callable
+from typing import Any
+
+from rest_framework import serializers
+from rest_framework.decorators import action
+
+from django_idemmail import clock
+from django_idemmail.accept import policy
+from django_idemmail.accept.allowance import Allowance
+from django_idemmail.accept.draft import Draft
+from django_idemmail.accept.requests import Order
+from django_idemmail.api import fields, history, wire
+from django_idemmail.api.compose import date_header
+from django_idemmail.api.emailit import sending, shapes
+from django_idemmail.api.emailit.base import EmailitViewSet, PageQuery
+from django_idemmail.api.errors import ApiError, Cause
+from django_idemmail.api.views import Answer
+from django_idemmail.delivery import decisions
+from django_idemmail.keys import explicit
+from django_idemmail.message.render import render
+from django_idemmail.message.snapshot import Snapshot
+from django_idemmail.models import Email, Status
+
+
+class EmailQuery(PageQuery):
+    status = fields.Line(required=False, help_text=f"One of {', '.join(shapes.STATUSES)}.")
+    type = serializers.ChoiceField(["outbound", "inbound"], required=False)
+
+
+class RescheduleBody(fields.Body):
+    scheduled_at = fields.Time()
+
+
+class EmailViewSet(EmailitViewSet):
+    sending_actions = ("create", "forward", "update", "cancel", "retry")
+    page_size = 25
+    query_class = EmailQuery
+
+    def create(self, request: Any) -> Answer:
+        """Send an email, at most once for each Idempotency-Key."""
+        return self._send(lambda body: sending.send_draft(self.composer, body))
+
+    @action(["post"], detail=True)
+    def forward(self, request: Any, id: str) -> Answer:
+        """Send a copy of an email to others, at most once for each Idempotency-Key."""
+
+        def draft(body: dict[str, Any]) -> Draft:
+            original = self.email(id)
+            snapshot = self._content(original, "Cannot forward email")
+            return sending.forward_draft(self.composer, original, snapshot, body)
+
+        return self._send(draft, forwarded=id)
+
+    def _send(self, draft: Callable[[dict[str, Any]], Draft], forwarded: str = "") -> Answer:
+        key = self.request.META.get("HTTP_IDEMPOTENCY_KEY")
+        key = None if key is None else explicit.validate(key)
+        try:
+            body = self.body()
+        except ApiError as error:  # A stored key replays even so.
+            order = Order(key, "", error.throw)
+        else:
+            given = {name: value for name, value in body.items() if value is not None}
+            order = Order(key, wire.request_hash(forwarded, given), lambda: draft(body))
+        self.take([order], forwarding=bool(forwarded))
+        return self.answer_to(order, first=201, replay=200)
+
+    def list(self, request: Any) -> Answer:
+        """The workspace's emails, newest first."""
+        query, emails = self.query(), self.emails()
+        if query.get("type") == "inbound":
+            emails = emails.none()
+        if status := query.get("status"):
+            emails = history.with_status(emails, status, shapes.STATUSES)
+        if text := query.get("search"):
+            emails = emails.filter(history.about(text))
+        return self.page(emails, query, shapes.summary)
+
+    def retrieve(self, request: Any, id: str) -> Answer:
+        """An email, with its content for as long as that is kept."""
+        return Answer(self._described(self.email(id), with_content=True))
+
+    @action(["get"], detail=True)
+    def meta(self, request: Any, id: str) -> Answer:
+        """An email without its body and the content of its attachments."""
+        return Answer(self._described(self.email(id), with_content=False))
+
+    @action(["get"], detail=True, url_path="body", url_name="body")
+    def content(self, request: Any, id: str) -> Answer:
+        """An email's text and HTML."""
+        return Answer(shapes.body(self._content(self.email(id))))
+
+    @action(["get"], detail=True)
+    def raw(self, request: Any, id: str) -> Answer:
+        """An email with its MIME text."""
+        email = self.email(id)
+        mime = render(self._content(email))
+        return Answer(shapes.summary(email) | {"raw": mime.decode(errors="replace")})
+
+    @action(["get"], detail=True)
+    def attachments(self, request: Any, id: str) -> Answer:
+        """An email's attachments, with their content in base64."""
+        found = shapes.attachments(self._content(self.email(id)), with_content=True)
+        return Answer({"object": "list", "data": found})
+
+    def update(self, request: Any, id: str) -> Answer:
+        """Move a scheduled email to another time."""
+        email = self.email(id)
+        when = fields.validated(RescheduleBody, self.body())["scheduled_at"]
+        when = when if clock.since(when) < 0 else clock.now()
+        with self.db.atomic():
+            if not decisions.reschedule(email, when):
+                raise self._wrong_state("update", email, "Only a scheduled email can be moved.")
+            if snapshot := self._snapshot(email):
+                snapshot.date = date_header(when)
+                self.db.update(Email, {"content": snapshot.dumps()}, id=email.pk)
+        return self._decided(email, "The email has been rescheduled.")
+
+    @action(["post"], detail=True)
+    def cancel(self, request: Any, id: str) -> Answer:
+        """Stop an email that has not gone out."""
+        email = self.email(id)
+        if not decisions.cancel(email, self._actor):
+            rule = "Only an email that is waiting, and has certainly not gone out, can be canceled."
+            raise self._wrong_state("cancel", email, rule)
+        return self._decided(email, "The email has been canceled.")
+
+    @action(["post"], detail=True)
+    def retry(self, request: Any, id: str) -> Answer:
+        """Queue a failed or held email again. It keeps its id, so two calls send it once."""
+        email = self.email(id)
+        rule = "Only a failed or held email can be retried."
+        if email.status not in (Status.FAILED, Status.HELD):
+            raise self._wrong_state("retry", email, rule)
+        policy.check_block_list(self._content(email, "Cannot retry email").mailboxes())
+        self.composer.check_sender(email.from_email)
+        self.allowance = Allowance(self.api_key.workspace, forwarding=False)
+        self.allowance.count_this_second(1)
+        decide = decisions.release if email.status == Status.HELD else decisions.resend
+        if not decide(email, self._actor, start=self.start_later):
+            raise self._wrong_state("retry", email, rule)
+        return self._decided(email, "The email has been queued again.", original_id=id)
+
+    @property
+    def _actor(self) -> str:
+        return f"API key {self.api_key.name}"
+
+    def _snapshot(self, email: Email) -> Snapshot | None:
+        # Expired content is gone, whether or not the purge has run.
+        if email.content_expires_at and clock.since(email.content_expires_at) >= 0:
+            return None
+        stored = self.emails().filter(pk=email.pk).values_list("content", flat=True).first()
+        return Snapshot.loads(stored) if stored else None
+
+    def _content(self, email: Email, title: str = "Content not available") -> Snapshot:
+        if snapshot := self._snapshot(email):
+            return snapshot
+        raise ApiError(Cause.WRONG_STATE, "This email's content is no longer kept.", title=title)
+
+    def _described(self, email: Email, *, with_content: bool) -> dict[str, Any]:
+        snapshot = self._snapshot(email)
+        shape = shapes.summary(email)
+        shape["headers"] = shapes.headers(snapshot)
+        shape["attachments"] = shapes.attachments(snapshot, with_content=with_content)
+        return shape | {"body": shapes.body(snapshot)} if with_content else shape
+
+    def _wrong_state(self, verb: str, email: Email, rule: str) -> ApiError:
+        status = shapes.status_of(self.email(shapes.public_id(email)))
+        problem = f"{rule} This one is {status}."
+        return ApiError(Cause.WRONG_STATE, problem, title=f"Cannot {verb} email")
+
+    def _decided(self, email: Email, message: str, **more: str) -> Answer:
+        shape = shapes.summary(self.email(shapes.public_id(email)))
+        shown = {name: shape[name] for name in ("object", "id", "status", "scheduled_at")}
+        return Answer(shown | {"message": message, **more})

@@ -1,0 +1,187 @@
+"""The fields of requests. None depends on the project's REST_FRAMEWORK setting."""
+
+import base64
+import difflib
+import re
+from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError as DjangoValidationError
+from rest_framework import serializers
+from rest_framework.settings import api_settings
+
+from django_idemmail import address_lists
+from django_idemmail.api.errors import ApiError, Cause
+from django_idemmail.api.wire import timestamp
+
+_MOST_PROBLEMS = 20
+_MOST_FIELDS = 100
+_MEDIA_TYPE = re.compile(r"(?!multipart/)[\w.+-]+/[\w.+-]+\s*(;.*)?", re.ASCII | re.IGNORECASE)
+_URL_SAFE_OR_WRAPPED = bytes.maketrans(b"-_", b"+/"), b" \t\r\n"
+
+
+def _checked(check: Callable[[str], Any], text: str) -> Any:
+    try:
+        return check(text)
+    except ValueError as error:
+        raise serializers.ValidationError(str(error)) from None
+
+
+class Text(serializers.CharField):
+    """Kept as it is. The body's reader has checked its characters, and far faster than DRF."""
+
+    def __init__(self, **options: Any) -> None:
+        options.setdefault("allow_blank", options.get("required") is False)
+        super().__init__(trim_whitespace=False, **options)
+        self.validators = [check for check in self.validators if hasattr(check, "limit_value")]
+
+
+class Line(Text):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**{"max_length": 998, **options})
+
+    def to_internal_value(self, data: Any) -> Any:
+        return _checked(address_lists.check_one_line, super().to_internal_value(data))
+
+
+class Address(Line):
+    def to_internal_value(self, data: Any) -> Any:
+        return _checked(address_lists.parse_one, super().to_internal_value(data))
+
+
+class Addresses(serializers.Field):
+    """A list, or a string with commas."""
+
+    def to_internal_value(self, data: Any) -> list[str]:
+        texts = [data] if isinstance(data, str) else data
+        if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+            raise serializers.ValidationError("Use an address, or a list of addresses.")
+        most = address_lists.MOST_ADDRESSES
+        found: list[str] = []
+        for text in texts:
+            if (
+                len(texts) > most
+                or len(found := found + _checked(address_lists.parse, text)) > most
+            ):
+                raise serializers.ValidationError(f"A field may have {most} addresses.")
+        return found
+
+
+class MediaType(Line):
+    def to_internal_value(self, data: Any) -> Any:
+        if not _MEDIA_TYPE.fullmatch(text := super().to_internal_value(data).strip()):
+            raise serializers.ValidationError("Use a file's media type, such as application/pdf.")
+        return text
+
+
+class Base64(Text):
+    def to_internal_value(self, data: Any) -> Any:
+        text = super().to_internal_value(data)
+        digits = text.encode().translate(*_URL_SAFE_OR_WRAPPED).rstrip(b"=")
+        try:
+            return base64.b64decode(digits + b"=" * (-len(digits) % 4), validate=True)
+        except ValueError as error:
+            raise serializers.ValidationError(f"This is not base64: {error}.") from None
+
+
+class Time(serializers.DateTimeField):
+    def to_internal_value(self, value: Any) -> datetime:
+        try:
+            moment = datetime.fromisoformat(value.strip().upper())
+        except (ValueError, AttributeError):
+            moment = None
+        if moment is None or moment.tzinfo is None or not 1970 <= moment.year < 2200:
+            raise serializers.ValidationError(
+                f"{str(value)[:100]!r} is not an ISO 8601 time with a zone, from 1970 to 2199, "
+                "such as 2030-01-31T09:00:00Z."
+            )
+        return datetime.fromtimestamp(moment.timestamp(), UTC if settings.USE_TZ else None)
+
+    def to_representation(self, value: datetime) -> Any:
+        return timestamp(value)
+
+
+class Object(serializers.DictField):
+    def to_internal_value(self, data: Any) -> Any:
+        if data == []:  # PHP writes an empty object so.
+            return {}
+        return super().to_internal_value(data)
+
+
+class Items(serializers.ListField):
+    """Counts its items before it reads them."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, list) and self.max_length and len(data) > self.max_length:
+            self.fail("max_length", max_length=self.max_length)
+        return super().to_internal_value(data)
+
+
+class Unsupported(serializers.Field):
+    """Has a meaning elsewhere, so ignoring it would lose something."""
+
+    def __init__(self, advice: str) -> None:
+        super().__init__(required=False)
+        self.advice = advice
+
+    def to_internal_value(self, data: Any) -> None:
+        if data != "":
+            raise serializers.ValidationError(self.advice)
+
+
+class Body(serializers.Serializer):
+    """A null is the same as leaving a field out. Unknown fields are ignored, unless misspelt."""
+
+    def get_fields(self) -> dict[str, Any]:
+        # A name that is a keyword in Python is declared with a trailing underscore.
+        fields = {name.removesuffix("_"): field for name, field in super().get_fields().items()}
+        for field in fields.values():
+            field.allow_null = not field.required
+        return fields
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            data = {name: value for name, value in data.items() if value is not None}
+            if len(data) > _MOST_FIELDS:
+                raise serializers.ValidationError({"fields": f"There may be {_MOST_FIELDS}."})
+            absent = [name for name in self.fields if name not in data]
+            for name in data:
+                if name not in self.fields and (
+                    close := difflib.get_close_matches(name[:50].lower(), absent, 1, 0.8)
+                ):
+                    problem = f"There is no such field. Did you mean {close[0]!r}?"
+                    raise serializers.ValidationError({name[:50]: problem})
+        return super().to_internal_value(data)
+
+
+@cache
+def _shared(body: type[Body]) -> Body:
+    """Building a serializer's fields costs more than using them, and they keep no state."""
+    return body()
+
+
+def validated(body: type[Body], data: Any) -> dict[str, Any]:
+    try:
+        return dict(_shared(body).run_validation(data))
+    except serializers.ValidationError as error:
+        raise invalid(error) from None
+
+
+def invalid(error: serializers.ValidationError | DjangoValidationError) -> ApiError:
+    problems = list(_problems(serializers.as_serializer_error(error), ""))
+    return ApiError(Cause.INVALID, *problems[:_MOST_PROBLEMS])
+
+
+def _problems(detail: Any, path: str) -> Iterator[str]:
+    if isinstance(detail, Mapping):
+        for name, inner in detail.items():
+            step = "" if name == api_settings.NON_FIELD_ERRORS_KEY else str(name)[:100]
+            yield from _problems(inner, f"{path}.{step}".strip("."))
+    elif isinstance(detail, list):
+        for inner in detail:
+            yield from _problems(inner, path)
+    else:
+        yield f"{path}: {detail}" if path else str(detail)

@@ -1,0 +1,1 @@
+"""Frontmail's protocol, under `/v1`."""

@@ -1,0 +1,118 @@
+import json
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+
+from django_idemmail.accept.draft import Draft
+from django_idemmail.accept.requests import Order
+from django_idemmail.api import fields, wire
+from django_idemmail.api.compose import MOST_ATTACHMENTS, Attachment, fill, message_of
+from django_idemmail.api.errors import ApiError, Cause, explain
+from django_idemmail.api.frontmail.base import FrontmailViewSet, envelope
+from django_idemmail.api.views import Answer
+
+LARGEST_BATCH = 100
+LONGEST_KEY = 255
+# What makes two requests the same one. A CAPTCHA token, say, differs on every try.
+_COMPARED = ("template_id", "template_params", "attachments", "service_id", "locale")
+
+
+class UploadBody(fields.Body):
+    upload_id = fields.Unsupported("There are no uploads: send `content_base64`.")
+    filename = fields.Line(max_length=255)
+    content_type = fields.MediaType(required=False)
+    content_base64 = fields.Base64(allow_blank=True)
+
+
+class MessageBody(fields.Body):
+    template_id = fields.Line(help_text="A template's id or alias.")
+    template_params = fields.Object(required=False)
+    attachments = fields.Items(child=UploadBody(), required=False, max_length=MOST_ATTACHMENTS)
+    service_id = fields.Line(required=False, help_text="Ignored: the site picks the service.")
+    locale = fields.Line(required=False, help_text="Ignored: a template has one language.")
+
+
+def _checked_key(key: Any) -> str | None:
+    if key is None or (isinstance(key, str) and 0 < len(key) <= LONGEST_KEY and key.isprintable()):
+        return key
+    problem = f"An idempotency key is a string of 1 to {LONGEST_KEY} printable characters."
+    raise ApiError(Cause.INVALID_KEY, problem)
+
+
+class SendViewSet(FrontmailViewSet):
+    sending_actions = ("send", "send_batch")
+
+    def send(self, request: Any) -> Answer:
+        """Send a template, at most once for each Idempotency-Key."""
+        key, message = self._header_key(), self.body()
+        # A message that has been taken out of a batch keeps its protection.
+        in_body = _checked_key(message.get("idempotency_key"))
+        if key and in_body and key != in_body:
+            raise ApiError(Cause.INVALID_KEY, "The header and the body have different keys.")
+        order = self._order(key or in_body, message)
+        self.take([order])
+        return self.answer_to(order, first=202, replay=202)
+
+    def send_batch(self, request: Any) -> Answer:
+        """Send up to 100 messages, each with an `idempotency_key` and a result of its own."""
+        batch_key, messages = self._header_key(), self.body().get("messages")
+        if not isinstance(messages, list) or len(messages) > LARGEST_BATCH:
+            raise ApiError(Cause.INVALID, f"messages: Use a list of at most {LARGEST_BATCH}.")
+        orders = [
+            self._batch_order(message, batch_key and f"{batch_key}#{index}")
+            for index, message in enumerate(messages)
+        ]
+        self.take(orders)
+        answer = Answer({"results": [_result(*numbered) for numbered in enumerate(orders)]})
+        if orders and all(order.replayed for order in orders):
+            answer["Idempotent-Replayed"] = "true"
+        return answer
+
+    def _header_key(self) -> str | None:
+        # Servers read a header as Latin-1, but the same key in a batch's JSON is UTF-8.
+        header = self.request.META.get("HTTP_IDEMPOTENCY_KEY")
+        return _checked_key(header and header.encode("latin-1").decode(errors="surrogateescape"))
+
+    def _batch_order(self, message: Any, default_key: str | None) -> Order:
+        try:
+            if not isinstance(message, dict):
+                raise ApiError(Cause.INVALID, "A message must be a JSON object.")
+            return self._order(_checked_key(message.get("idempotency_key")) or default_key, message)
+        except ApiError as error:
+            return Order(None, "", error.throw)
+
+    def _order(self, key: str | None, message: dict[str, Any]) -> Order:
+        compared = [message.get(name) or None for name in _COMPARED]
+        return Order(key, wire.request_hash(*compared), partial(self._draft, message))
+
+    def _draft(self, message: dict[str, Any]) -> Draft:
+        data = fields.validated(MessageBody, message)
+        template = self.composer.template(data["template_id"])
+        filled = fill(template.parts, data.get("template_params", {}))
+        if not filled.to:
+            raise ApiError(Cause.INVALID_RECIPIENT, "The template has no `to`.")
+        attachments = [
+            Attachment(one["filename"], one["content_base64"] or b"", one.get("content_type", ""))
+            for one in data.get("attachments", ())
+        ]
+        sender = filled.from_email or str(settings.DEFAULT_FROM_EMAIL)
+        return self.composer.draft(
+            *message_of(
+                filled.subject,
+                filled.text,
+                filled.html,
+                attachments,
+                from_email=sender,
+                to=filled.to,
+            ),
+            template_id=template.pk,
+        )
+
+
+def _result(index: int, order: Order) -> dict[str, Any]:
+    if order.refusal:
+        if not (error := explain(order.refusal)):
+            raise order.refusal
+        return {"index": index} | envelope(error)
+    return {"index": index, **json.loads(order.answer), "replayed": order.replayed}

@@ -1,0 +1,193 @@
+"""What every route of both protocols does alike, whatever the project's DRF settings are."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+from django.core.signals import got_request_exception
+from django.db import connections, transaction
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.utils.log import log_response
+from django.views.decorators.debug import sensitive_variables
+from rest_framework.exceptions import MethodNotAllowed
+from rest_framework.viewsets import ViewSet
+
+from django_idemmail import clock
+from django_idemmail.accept.allowance import Allowance, seconds_left
+from django_idemmail.accept.requests import Dialect, Intake, Order
+from django_idemmail.api import wire
+from django_idemmail.api.authentication import authenticate
+from django_idemmail.api.compose import Composer
+from django_idemmail.api.errors import ApiError, Cause, explain
+from django_idemmail.database import STORE_ERRORS, Database
+from django_idemmail.delivery import handoff
+from django_idemmail.models import Email, Scope
+
+
+class Answer(HttpResponse):
+    """JSON that starts the delivery of `emails` once the server has sent it."""
+
+    def __init__(self, data: Any, status: int = 200) -> None:
+        body = data if isinstance(data, bytes) else wire.dumps(data)
+        super().__init__(body, content_type="application/json", status=status)
+        self["Content-Length"] = len(body)  # The client must not wait for the connection to end.
+        self["Cache-Control"] = "no-store"
+        self.emails: list[Email] = []
+
+    def close(self) -> None:
+        # Before `request_finished`, which closes the database connection that this uses.
+        emails, self.emails = self.emails, []
+        try:
+            if emails:
+                db = Database()
+                db.after_commit(lambda: handoff.start(db, emails))
+        finally:
+            super().close()
+
+
+class ProtocolViewSet(ViewSet):
+    dialect: ClassVar[Dialect]
+    sending_actions: ClassVar[tuple[str, ...]] = ()
+    """Those that a `sending` key may use."""
+
+    authentication_classes = permission_classes = throttle_classes = parser_classes = ()
+    renderer_classes = ()
+    metadata_class = None
+    schema = None  # Keeps the routes out of the project's own schema.
+    lookup_field, lookup_value_regex = "id", "[^/]+"
+
+    allowance: Allowance | None = None
+    queued: Sequence[Email] = ()
+
+    @classmethod
+    def as_view(cls, *args: Any, **kwargs: Any) -> Any:
+        view = super().as_view(*args, **kwargs)
+        view.login_required = False  # type: ignore[attr-defined]
+        for alias in connections:  # A lock must be committed while its request still runs.
+            transaction.non_atomic_requests(alias)(view)
+        return view
+
+    @sensitive_variables()
+    def dispatch(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().dispatch(request, *args, **kwargs)
+
+    def initial(self, request: Any, *args: Any, **kwargs: Any) -> None:
+        self.db = Database()
+        self.api_key = authenticate(self.db, request._request)
+        if self.action not in self.action_map.values():
+            raise MethodNotAllowed(request.method)
+        if self.api_key.scope != Scope.FULL and self.action not in self.sending_actions:
+            raise ApiError(Cause.FORBIDDEN, "This needs an API key with the scope 'full'.")
+
+    def refusal(self, error: ApiError) -> Answer:
+        """The error in this protocol's shape."""
+        raise NotImplementedError
+
+    def handle_exception(self, exc: Exception) -> Any:
+        request = self.request._request
+        error = self._explain(exc)
+        answer = self.refusal(error)
+        if error.retry_after is not None:
+            answer["Retry-After"] = error.retry_after
+        if answer.status_code == 401:
+            answer["WWW-Authenticate"] = "Bearer"
+        ours = error.cause in (Cause.INTERNAL, Cause.STORE_DOWN)
+        # Left to Django, the 503 for a key in progress would be mailed to ADMINS.
+        log_response(
+            "%s: %s",
+            answer.reason_phrase,
+            request.path,
+            response=answer,
+            request=request,
+            level="error" if ours else "warning",
+            exception=exc if ours else None,
+        )
+        return answer
+
+    def _explain(self, exc: Exception) -> ApiError:
+        if error := explain(exc):
+            return error
+        if isinstance(exc, MethodNotAllowed):
+            return ApiError(Cause.WRONG_METHOD, f"This route takes {self.headers['Allow']}.")
+        if isinstance(exc, STORE_ERRORS):
+            message = "The database cannot be reached. Try again later with the same key."
+            return ApiError(Cause.STORE_DOWN, message, retry_after=1)
+        got_request_exception.send(sender=None, request=self.request._request)
+        return ApiError(Cause.INTERNAL, "The server met an error, and has logged it.")
+
+    @property
+    def allowed_methods(self) -> list[str]:
+        return [method.upper() for method in self.action_map]
+
+    def finalize_response(self, request: Any, response: Any, *args: Any, **kwargs: Any) -> Any:
+        response.emails = list(self.queued)
+        if self.allowance:
+            for name, value in _limit_headers(self.allowance).items():
+                response[name] = value
+        return super().finalize_response(request, response, *args, **kwargs)
+
+    def body(self) -> dict[str, Any]:
+        return wire.read_object(self.request._request)
+
+    @cached_property
+    def composer(self) -> Composer:
+        return Composer(self.db, self.api_key, self.dialect.source)
+
+    def emails(self) -> QuerySet[Email]:
+        """The workspace's emails or, for a `sending` key, those that it sent."""
+        emails = self.db.rows(Email).filter(workspace_id=self.api_key.workspace_id)
+        if self.api_key.scope != Scope.FULL:
+            emails = emails.filter(api_key_id=self.api_key.pk)
+        return emails.defer("content")
+
+    def email(self, public_id: str) -> Email:
+        pk = wire.uuid_in(public_id, "em", "msg")
+        if pk and (email := self.emails().filter(pk=pk).first()):
+            return email
+        raise ApiError(Cause.NO_EMAIL, f"This API key has no email {public_id[:100]!r}.")
+
+    def take(self, orders: Sequence[Order], *, forwarding: bool = False) -> None:
+        self.allowance = Allowance(self.api_key.workspace, forwarding=forwarding)
+        intake = Intake(self.db, self.dialect, self.allowance)
+        self.queued = intake.accepted
+        intake.take(orders)
+
+    def start_later(self, db: Database, emails: Sequence[Email]) -> None:
+        self.queued = emails
+
+    @staticmethod
+    def answer_to(order: Order, *, first: int, replay: int) -> Answer:
+        if order.refusal:
+            raise order.refusal
+        answer = Answer(order.answer, replay if order.replayed else first)
+        if order.replayed:
+            answer["Idempotent-Replayed"] = "true"
+        if order.differs:
+            answer["Idempotent-Request-Differs"] = "true"
+        return answer
+
+    @classmethod
+    def unknown_route(cls) -> Callable[..., Any]:
+        class UnknownRoute(cls):  # type: ignore[valid-type, misc]
+            def initial(self, request: Any, *args: Any, **kwargs: Any) -> None:
+                raise ApiError(Cause.NOT_FOUND, f"There is no route {request.path[:200]!r}.")
+
+        return UnknownRoute.as_view({"get": "initial"})  # type: ignore[no-any-return]
+
+
+def _limit_headers(allowance: Allowance) -> dict[str, int]:
+    workspace = allowance.workspace
+    forward_limit = workspace.hourly_forward_limit if allowance.limits_forwards else None
+    headers = {}
+    for prefix, limit, used, period in (
+        ("ratelimit", workspace.per_second_limit, allowance.this_second, 1),
+        ("ratelimit-daily", workspace.daily_limit, workspace.used_today, clock.DAY),
+        ("ratelimit-forward", forward_limit, allowance.forwards_this_hour, clock.HOUR),
+    ):
+        if limit is not None:
+            headers[f"{prefix}-limit"] = limit
+            headers[f"{prefix}-remaining"] = max(limit - used, 0)
+            headers[f"{prefix}-reset"] = math.ceil(seconds_left(period))
+    return headers

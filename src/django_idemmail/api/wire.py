@@ -1,0 +1,111 @@
+"""JSON, ids and times as they travel."""
+
+import hashlib
+import json
+import math
+import re
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+from django.http import HttpRequest
+
+from django_idemmail.accept.requests import LARGEST_MESSAGE
+from django_idemmail.api.errors import ApiError, Cause
+from django_idemmail.models.fields import storable
+
+# Room for the largest message in base64.
+LARGEST_BODY = LARGEST_MESSAGE * 7 // 5
+DEEPEST_JSON = 32
+MOST_JSON_VALUES = 200_000
+
+_PUBLIC_ID = re.compile(r"([a-z]+)_([0-9a-f]{32})")
+_TOO_DEEP = f"JSON may be nested {DEEPEST_JSON} levels deep."
+
+
+def dumps(data: Any) -> bytes:
+    return json.dumps(data, separators=(",", ":")).encode()
+
+
+def request_hash(*values: Any) -> str:
+    """The same for JSON that differs only in spacing and in the order of names."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def timestamp(moment: datetime | None) -> str | None:
+    if moment is None:
+        return None
+    return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def uuid_in(public_id: str, *prefixes: str) -> UUID | None:
+    match = _PUBLIC_ID.fullmatch(public_id)
+    return UUID(match[2]) if match and match[1] in prefixes else None
+
+
+def read_object(request: HttpRequest) -> dict[str, Any]:
+    """The body, whatever its Content-Type says. An empty one is an empty object."""
+    raw = _read(request)
+    try:
+        data = json.loads(raw, object_pairs_hook=_object) if raw.strip() else {}
+    except RecursionError:
+        raise ApiError(Cause.MALFORMED, _TOO_DEEP) from None
+    except ValueError as error:
+        raise ApiError(Cause.MALFORMED, f"The body is not valid JSON in UTF-8: {error}.") from None
+    if not isinstance(data, dict):
+        raise ApiError(Cause.MALFORMED, "The body must be a JSON object.")
+    _check_values(data)
+    return data
+
+
+def _read(request: HttpRequest) -> bytes:
+    """From the stream: `request.body` would stop at DATA_UPLOAD_MAX_MEMORY_SIZE."""
+    meta, stream = request.META, request
+    declared = str(meta.get("CONTENT_LENGTH") or "")
+    too_large = ApiError(Cause.TOO_LARGE, "A message may have 40 MB, and a request 56 MB.")
+    if declared.isdecimal() and int(declared[:20]) > LARGEST_BODY:
+        raise too_large
+    if not declared and "HTTP_TRANSFER_ENCODING" in meta and "wsgi.input" in meta:
+        # Under WSGI, Django reads a chunked body as an empty one.
+        if not meta.get("wsgi.input_terminated"):
+            raise ApiError(Cause.MALFORMED, "This server needs a Content-Length header.")
+        stream = meta["wsgi.input"]
+    try:
+        raw = stream.read(LARGEST_BODY + 1)
+    except OSError as error:
+        raise ApiError(Cause.MALFORMED, "The body did not arrive in full.") from error
+    if len(raw) > LARGEST_BODY:
+        raise too_large
+    return raw
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        name = Counter(name for name, _ in pairs).most_common(1)[0][0]
+        raise ApiError(Cause.MALFORMED, f"A JSON object has the name {name[:100]!r} twice.")
+    return found
+
+
+def _check_values(data: dict[str, Any]) -> None:
+    """Refuse what no database would store. Each value is named by the field that it is in."""
+    room = MOST_JSON_VALUES
+    waiting: list[tuple[str, Any, int]] = [("The body", data, 1)]
+    while waiting:
+        name, value, depth = waiting.pop()
+        if isinstance(value, str):
+            if "\0" in value or not (value.isascii() or storable(value) == value):
+                problem = "Text cannot hold NUL or half of a surrogate pair."
+                raise ApiError(Cause.MALFORMED, f"{name[:100]}: {problem}")
+        elif isinstance(value, dict | list):
+            if depth > DEEPEST_JSON:
+                raise ApiError(Cause.MALFORMED, _TOO_DEEP)
+            if (room := room - len(value)) < 0:
+                raise ApiError(Cause.TOO_LARGE, f"JSON may have {MOST_JSON_VALUES} values.")
+            if isinstance(value, dict):
+                waiting += [(key, item, depth + 1) for key, item in value.items()]
+                waiting.append((name, "".join(value), depth))
+            else:
+                waiting += [(name, item, depth + 1) for item in value]
+        elif isinstance(value, float) and not math.isfinite(value):
+            raise ApiError(Cause.MALFORMED, f"{name[:100]}: A number must be finite.")
