@@ -1,0 +1,1 @@
+"""Ways to break things, all from outside the product."""

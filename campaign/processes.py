@@ -1,0 +1,65 @@
+"""Children forked from a warm parent, which makes one cheap enough to kill at every step.
+
+The parent has no threads and no open connections, so a child inherits nothing that is in use.
+"""
+
+import os
+import signal
+import time
+import traceback
+
+from django.db import connections
+
+_HUNG_AFTER = 300
+
+
+class Children:
+    def __init__(self):
+        self._alive = set()
+        self.paused = []
+
+    def fork(self, work):
+        connections.close_all()
+        if pid := os.fork():
+            self._alive.add(pid)
+            return pid
+        try:
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its children.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Only a worker heeds it, once it runs.
+            work()
+            os._exit(0)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def wait(self, *pids, asking=None):
+        """Until each has ended or is paused. `asking` is a signal to keep sending."""
+        deadline = time.monotonic() + _HUNG_AFTER
+        for pid in pids:
+            while not (result := os.waitpid(pid, os.WNOHANG | os.WUNTRACED))[0]:
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"Process {pid} hangs.")
+                if asking:
+                    os.kill(pid, asking)
+                time.sleep(0.004)
+            if os.WIFSTOPPED(result[1]):
+                self.paused.append(pid)
+                continue
+            self._alive.remove(pid)
+            if (code := os.waitstatus_to_exitcode(result[1])) not in (0, -signal.SIGKILL):
+                raise ChildProcessError(f"Process {pid} ended with {code}.")
+
+    def run(self, *works):
+        self.wait(*map(self.fork, works))
+
+    def wake(self):
+        paused, self.paused = self.paused, []
+        for pid in paused:
+            os.kill(pid, signal.SIGCONT)
+        self.wait(*paused)
+
+    def end_all(self):
+        while self._alive:
+            os.kill(pid := self._alive.pop(), signal.SIGKILL)
+            os.waitpid(pid, 0)
