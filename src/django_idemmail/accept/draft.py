@@ -9,7 +9,7 @@ from django_idemmail import clock
 from django_idemmail.accept import policy
 from django_idemmail.conf import config
 from django_idemmail.database import Database
-from django_idemmail.delivery import claims, ledger
+from django_idemmail.delivery import block_list, claims, ledger
 from django_idemmail.delivery.queue import parcel_for
 from django_idemmail.delivery.services import Route
 from django_idemmail.keys import store
@@ -73,7 +73,7 @@ class Draft:
         if self.storable:
             email.content = snapshot.dumps()
             email.size = len(email.content)
-        policy.check_block_list(self.parcel.recipients)
+        block_list.check(self.parcel.recipients)
         if rate_limited:
             policy.check_rate_limit()
         self._vetted = True

@@ -1,4 +1,4 @@
-"""BLOCK_LIST and RATE_LIMIT: refusals that are made here, without asking a service."""
+"""RATE_LIMIT: a refusal that is made here, without asking a service."""
 
 import logging
 import time
@@ -6,19 +6,9 @@ import time
 from django.core.cache import caches
 
 from django_idemmail.conf import Rate, config
-from django_idemmail.exceptions import RateLimitExceeded, RecipientBlocked
+from django_idemmail.exceptions import RateLimitExceeded
 
 logger = logging.getLogger("django_idemmail")
-
-
-def check_block_list(mailboxes: list[str]) -> None:
-    if not (blocked := config().block_list):
-        return
-    for mailbox in mailboxes:
-        labels = mailbox.lower().rpartition("@")[2].split(".")
-        domains = (".".join(labels[start:]) for start in range(len(labels)))
-        if mailbox.lower() in blocked or not blocked.isdisjoint(domains):
-            raise RecipientBlocked(f"The email was not sent: {mailbox} is on BLOCK_LIST.")
 
 
 def check_rate_limit() -> None:

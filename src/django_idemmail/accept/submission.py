@@ -16,7 +16,7 @@ from django_idemmail.keys.scope import current_block
 from django_idemmail.keys.store import Holder
 from django_idemmail.message.capture import capture
 from django_idemmail.message.render import surely_renders
-from django_idemmail.models import KeyKind, Workspace
+from django_idemmail.models import KeyKind, Status, Workspace
 from django_idemmail.signals import SendResult
 
 logger = logging.getLogger("django_idemmail")
@@ -55,7 +55,8 @@ class Submission:
         self._derive_keys()
         if draft.keys and self._worth_a_look():
             holder = next(iter(store.holders(db, draft.keys)), None)
-            if holder and not (holder.overdue or (self.deferred and holder.running)):
+            lapsed = holder and holder.overdue and holder.status == Status.SENDING
+            if holder and not (lapsed or (self.deferred and holder.running)):
                 return holder
         draft.vet()
         if self.queued:

@@ -68,16 +68,19 @@ def share_task_key(db: Database, keys: Sequence[Key], holder: Holder) -> None:
         db.insert([row], ignore_taken=True)
 
 
+def unclaimed_keys(email: Email) -> list[Key]:
+    return [
+        Key(UUID(digest), kind, email.key_label if position == 0 else "", email.workspace_id)
+        for position, (digest, kind) in enumerate(email.unclaimed_keys or ())
+    ]
+
+
 def claim_committed(db: Database, email: Email) -> SendResult | None:
     """Claim the keys of an email that was written in a transaction.
 
     Return None if it may now be delivered, or else what became of it.
     """
-    keys = [
-        Key(UUID(digest), kind, email.key_label if position == 0 else "", email.workspace_id)
-        for position, (digest, kind) in enumerate(email.unclaimed_keys or ())
-    ]
-    if not keys:
+    if not (keys := unclaimed_keys(email)):
         return None
     mine = {"id": email.pk, "token": email.token}
 

@@ -11,6 +11,7 @@ from django.db.models import QuerySet
 from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Database
+from django_idemmail.delivery.services import route_for
 from django_idemmail.models import Email, Outage, Status
 from django_idemmail.models.fields import storable
 from django_idemmail.transports.outcome import Outcome, Verdict
@@ -129,7 +130,12 @@ def wake_held_mail(db: Database, emails: QuerySet[Email]) -> None:
     held = emails.filter(status=Status.HELD, due_at=None)
     if not held.exists():
         return
-    # It may have been held just after its service came back, or that service may be gone.
-    release_held(held.exclude(service__in=outages.values("service")))
     for service in list(outages.filter(probe_at__lte=clock.now()).values_list("pk", flat=True)):
-        held.filter(pk=next_prober(held, service)).update(due_at=clock.now())
+        prober = held.filter(pk=next_prober(held, service))
+        for mailer in list(prober.values_list("mailer", flat=True)):
+            if route_for(mailer).named(service):
+                prober.update(due_at=clock.now())
+            else:  # It has left SERVICES, so nothing would ever find it back.
+                outages.filter(pk=service).delete()
+    # It may also have been held just after its service came back.
+    release_held(held.exclude(service__in=outages.values("service")))

@@ -54,6 +54,7 @@ class Job:
         self._first_run = self.caller_waits or not email.attempts
         self._was_sent = email.sent_at is not None
         self._awaited: Service | None = None
+        self._service_untried = False
         self.services = [
             service
             for service in route.services
@@ -90,7 +91,7 @@ class Job:
     def record(self, outcome: Outcome) -> float | None:
         """Take in an attempt. Return the seconds until the next one here, or None for no more."""
         email = self.email
-        self.outcome = outcome
+        self.outcome, self._service_untried = outcome, False
         delay = self.attempts.record(outcome) if self.attempts else None
         accepted = outcome.verdict is Verdict.ACCEPTED
         refused = {
@@ -114,7 +115,7 @@ class Job:
 
     def skip(self, outage: Outcome) -> None:
         """The service is known to be down, so it is not asked."""
-        self.outcome = outage
+        self.outcome, self._service_untried = outage, False
         if self.caller_waits:  # Mail that is held says why itself.
             self._note(outage.verdict.value, outage.detail)
 
@@ -128,7 +129,7 @@ class Job:
         if self._pinned or waits or verdict is Verdict.BLOCKED or len(self.services) < 2:
             return False
         del self.services[0]
-        self.attempts = None
+        self.attempts, self._service_untried = None, True
         if not self._was_held:
             self._note(Event.Kind.FAILOVER, "")
         return True
@@ -169,7 +170,9 @@ class Job:
         email, verdict = self.email, self.outcome.verdict
         if not self.recorded or email.content is None:
             return False
-        if verdict in (Verdict.REJECTED, Verdict.BLOCKED) or doubt_expired(email):
+        # A worker may be told to stop between one service's rejection and the next one's turn.
+        rejected = verdict is Verdict.REJECTED and not self._service_untried
+        if rejected or verdict is Verdict.BLOCKED or doubt_expired(email):
             return False
         if verdict is Verdict.AMBIGUOUS and not self.service.takes_keys:
             return False

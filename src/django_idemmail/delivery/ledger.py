@@ -132,11 +132,12 @@ def lapse(db: Database, email_ids: Sequence[UUID]) -> None:
 
 def fail_unsent(db: Database, email: Email, reason: str) -> None:
     """Close an email that no service may be asked to take."""
-    email.status = Status.UNKNOWN if email.doubted_at else Status.FAILED
-    values = closing_values(email.status, email.source) | {"unclaimed_keys": None}
+    undoubted = Status.SENT if email.sent_at else Status.FAILED  # Some recipients may have it.
+    email.status = Status.UNKNOWN if email.doubted_at else undoubted
+    values = closing_values(email.status, email.source) | {"unclaimed_keys": None, "pending": None}
     with db.atomic():
         if not db.update(Email, values, id=email.pk, token=email.token):
             return
         db.insert([Event(email_id=email.pk, kind=Event.Kind.BLOCKED, detail=reason)])
         close_keys(db, email.pk, email.status)
-    reports.announce(email, reason)
+    reports.announce(email, reason, news=False)

@@ -12,10 +12,11 @@ from django.views.decorators.debug import sensitive_variables
 from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import STORE_ERRORS, Database
-from django_idemmail.delivery import claims, health, ledger
+from django_idemmail.delivery import block_list, claims, health, ledger
 from django_idemmail.delivery.job import Job, doubt_expired
 from django_idemmail.delivery.runner import Runner
 from django_idemmail.delivery.services import route_for
+from django_idemmail.exceptions import IdempotencyInProgress, RecipientBlocked
 from django_idemmail.message.snapshot import Snapshot
 from django_idemmail.models import Email, Status
 from django_idemmail.models.fields import storable
@@ -91,16 +92,17 @@ def _start(runner: Runner, email: Email, on_finish: OnFinish | None) -> None:
     db = runner.db
     runner.make_room()
     try:
-        if email.unclaimed_keys and db.guarded(lambda: claims.claim_committed(db, email)):
-            return
         try:
             parcel = _open(email)
-        except Exception as error:
-            ledger.fail_unsent(db, email, storable(str(error)))
+        except (ValueError, RecipientBlocked) as error:
+            reason = storable(str(error))
+            db.guarded(lambda: ledger.fail_unsent(db, email, reason))
             if on_finish:
                 on_finish(email)
             return
-    except STORE_ERRORS as error:  # It falls due again by itself.
+        if email.unclaimed_keys and db.guarded(lambda: claims.claim_committed(db, email)):
+            return
+    except (*STORE_ERRORS, IdempotencyInProgress) as error:  # It falls due again by itself.
         logger.warning("Email %s waits for the database: %s", email.pk, error)
         return
     finished = (lambda job: on_finish(job.email)) if on_finish else None
@@ -108,12 +110,16 @@ def _start(runner: Runner, email: Email, on_finish: OnFinish | None) -> None:
 
 
 def _open(email: Email) -> Parcel:
+    """Raises ValueError or RecipientBlocked with the reason why the email must not be sent."""
     if doubt_expired(email):
         raise ValueError("The service may have forgotten its key, so a retry could duplicate it.")
     try:
-        return parcel_for(email, Snapshot.loads(email.content or b""))
+        claims.unclaimed_keys(email)
+        parcel = parcel_for(email, Snapshot.loads(email.content or b""))
     except Exception as error:
         raise ValueError(f"The stored email cannot be rebuilt: {error}") from error
+    block_list.check(parcel.recipients)
+    return parcel
 
 
 def _reserve(db: Database, emails: QuerySet[Email]) -> list[Email] | None:

@@ -20,7 +20,7 @@ from django_idemmail.delivery import ledger, reports
 from django_idemmail.delivery.health import Health
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.services import Service
-from django_idemmail.exceptions import UnsupportedMessage
+from django_idemmail.exceptions import ProviderError, UnsupportedMessage
 from django_idemmail.models import Status
 from django_idemmail.transports.base import Carrier, log_refusals
 from django_idemmail.transports.outcome import Outcome, Verdict
@@ -112,6 +112,7 @@ class Runner:
 
     def _attempt(self, job: Job, *, begun: bool = False) -> None:
         if not job.services:
+            job.record(job.outcome)
             return self._conclude(job)
         service = job.service
         try:
@@ -123,8 +124,10 @@ class Runner:
                     job.record(setback)
                     if job.found_outage:
                         self.health.report(service.name, setback)
+                    self.health.withdraw(service.name)
                     return self._leave_service(job)
-            owned = begun or self._begin(job)
+            if not (owned := begun or self._begin(job)):
+                self.health.withdraw(service.name)
         except STORE_ERRORS as error:
             logger.warning("Email %s waits for the database: %s", job.email.pk, error)
             owned = False
@@ -143,7 +146,7 @@ class Runner:
     def _begin(self, job: Job) -> bool:
         if not job.recorded:
             return ledger.begin(self.db, job)
-        return self.db.guarded(lambda: ledger.begin(self.db, job))
+        return self.db.guarded(lambda: ledger.begin(self.db, job), patience=self._patience)
 
     def _enter(self, job: Job) -> Outcome | None:
         """Ready the job for its service, or return why it cannot go there."""
@@ -185,12 +188,14 @@ class Runner:
 
     def _advance(self, job: Job, outcome: Outcome, crowded: bool) -> None:
         service = job.service.name
-        if outcome.verdict is Verdict.UNREACHABLE and crowded and not self._winding_down:
+        explained = isinstance(outcome.error, ProviderError) or self.health.is_down(service)
+        if outcome.verdict is Verdict.UNREACHABLE and crowded and not explained:
             # The service may only be refusing one connection too many. That is no attempt.
             self._limit = max(self._limit - 1, 1)
             self._limit_until = time.monotonic() + _RETEST_CONNECTION_LIMIT_AFTER
             job.email.attempts -= 1
-            return self._wait(job, 0)
+            job.outcome = outcome  # In case the run ends first.
+            return self._conclude(job) if self._winding_down else self._wait(job, 0)
         delay = job.record(outcome)
         if job.announced:
             log_refusals(job.email.pk, outcome)
