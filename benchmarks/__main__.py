@@ -27,6 +27,13 @@ def find_suites():
     return suites
 
 
+def databases_for(options, chosen):
+    possible = options.get("DATABASES", DRIVERS)
+    if chosen:
+        return [chosen] if chosen in possible else []
+    return ["postgresql"] if "postgresql" in possible else possible
+
+
 def python_for(options, database):
     if "REQUIRES" not in options:
         return [sys.executable]
@@ -57,7 +64,7 @@ def main():
     parser = argparse.ArgumentParser("python -m benchmarks")
     parser.add_argument("suite", nargs="*", help=f"any of {', '.join(suites)} (default: all)")
     parser.add_argument("--quick", action="store_true", help="small sizes, for a rough figure")
-    parser.add_argument("--database", choices=DRIVERS, default="postgresql", help="on loopback")
+    parser.add_argument("--database", choices=DRIVERS, help="on loopback (default: postgresql)")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.suite if name not in suites]:
         parser.error(f"there is no suite {unknown[0]!r}; choose from {', '.join(suites)}")
@@ -65,14 +72,15 @@ def main():
     print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores")
     broken = []
     for name in arguments.suite or suites:
-        print(f"\n## {name}\n", flush=True)
-        if arguments.database not in suites[name].get("DATABASES", DRIVERS):
-            print(f"Does not run on {arguments.database}.")
-            continue
-        started = time.monotonic()
-        if not run_suite(name, suites[name], arguments.database, arguments.quick):
-            broken.append(name)
-        print(f"\nThe suite took {time.monotonic() - started:.0f} s.")
+        databases = databases_for(suites[name], arguments.database)
+        if not databases:
+            print(f"\nThe suite {name} does not run on {arguments.database}.")
+        for database in databases:
+            print(f"\n## {name}\n", flush=True)
+            started = time.monotonic()
+            if not run_suite(name, suites[name], database, arguments.quick):
+                broken.append(f"{name} on {database}")
+            print(f"\nThe suite took {time.monotonic() - started:.0f} s.", flush=True)
     return f"Did not finish: {', '.join(broken)}" if broken else 0
 
 

@@ -26,12 +26,16 @@ class Contestant:
     name: str
     backend: str
     settings: dict = field(default_factory=dict)
-    drain: Callable = lambda: None
+    worker: Callable | None = None
     """Sends what is queued."""
     send_batch: Callable = send_messages
     speaks_smtp: bool = True
     """Its backend takes the SMTP options itself."""
     knows_mailers: bool = True
+
+    def drain(self):
+        if self.worker:
+            self.worker()
 
     def sending_to(self, options):
         """The settings, as a context manager, for the SMTP server with these options."""
@@ -52,21 +56,22 @@ class GuardedBackend(smtp.EmailBackend):
 
 
 def ours(**options):
-    return Contestant(
-        "django-idemmail",
-        "django_idemmail.backends.EmailBackend",
-        {"IDEMMAIL": options},
-        drain=lambda: call_command("deliver_emails", verbosity=0),
-    )
+    queues = options.get("DELIVERY") == "worker"
+    name = "django-idemmail, queued" if queues else "django-idemmail"
+    backend = "django_idemmail.backends.EmailBackend"
+    return Contestant(name, backend, {"IDEMMAIL": options}, _drain_ours if queues else None)
+
+
+def _drain_ours():
+    call_command("deliver_emails", verbosity=0)
 
 
 def _post_office(name, **options):
     if django.VERSION >= (6, 1):
         options["DEFAULT_MAILER"] = "smtp"
-    options = {"POST_OFFICE": options}
-    return Contestant(
-        name, "post_office.EmailBackend", options, _drain_post_office, speaks_smtp=False
-    )
+    drain = None if options.get("DEFAULT_PRIORITY") == "now" else _drain_post_office
+    backend = "post_office.EmailBackend"
+    return Contestant(name, backend, {"POST_OFFICE": options}, drain, speaks_smtp=False)
 
 
 def _drain_post_office():
@@ -100,7 +105,7 @@ def _drain_mailer():
 
 
 OURS = ours()
-OURS_QUEUED = replace(ours(DELIVERY="worker"), name="django-idemmail, queued")
+OURS_QUEUED = ours(DELIVERY="worker")
 DJANGO = Contestant("Django's SMTP backend", _SMTP)
 CACHE_GUARD = Contestant("`cache.add` guard", f"{__name__}.GuardedBackend")
 POST_OFFICE_NOW = _post_office('post-office, "now"', DEFAULT_PRIORITY="now")

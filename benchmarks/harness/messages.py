@@ -24,6 +24,11 @@ TEXT, HTML = _bodies(_ENGLISH)
 _FOREIGN_TEXT, _FOREIGN_HTML = _bodies(_CZECH_AND_JAPANESE)
 
 
+def fresh_numbers(count):
+    """Order numbers that no message has had, for another process to use."""
+    return list(itertools.islice(_numbers, count))
+
+
 def receipt(number=None):
     number = next(_numbers) if number is None else number
     return EmailMultiAlternatives(

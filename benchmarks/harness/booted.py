@@ -1,0 +1,5 @@
+"""Importing this sets Django up."""
+
+import django
+
+django.setup()
