@@ -766,4 +766,17 @@ class Migration(migrations.Migration):
                 fields=("workspace", "name"), name="idemmail_apikey_name"
             ),
         ),
+        migrations.CreateModel(
+            name="Overview",
+            fields=[],
+            options={
+                "verbose_name": "overview",
+                "verbose_name_plural": "overview",
+                "proxy": True,
+                "default_permissions": (),
+                "indexes": [],
+                "constraints": [],
+            },
+            bases=("django_idemmail.email",),
+        ),
     ]

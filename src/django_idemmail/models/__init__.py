@@ -5,6 +5,7 @@ from django_idemmail.models.email import Email, FurtherRecipient, Source, Status
 from django_idemmail.models.event import Event
 from django_idemmail.models.key import IdempotencyKey, KeyKind
 from django_idemmail.models.outage import Outage
+from django_idemmail.models.overview import Overview
 from django_idemmail.models.template import Template
 from django_idemmail.models.workspace import Workspace
 
@@ -19,6 +20,7 @@ __all__ = [
     "IdempotencyKey",
     "KeyKind",
     "Outage",
+    "Overview",
     "Scope",
     "Source",
     "Status",
