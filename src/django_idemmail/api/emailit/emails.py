@@ -5,7 +5,6 @@ from rest_framework import serializers
 from rest_framework.decorators import action
 
 from django_idemmail import clock
-from django_idemmail.accept import policy
 from django_idemmail.accept.allowance import Allowance
 from django_idemmail.accept.draft import Draft
 from django_idemmail.accept.requests import Order
@@ -15,7 +14,7 @@ from django_idemmail.api.emailit import sending, shapes
 from django_idemmail.api.emailit.base import EmailitViewSet, PageQuery
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.api.views import Answer
-from django_idemmail.delivery import decisions
+from django_idemmail.delivery import block_list, decisions
 from django_idemmail.keys import explicit
 from django_idemmail.message.render import render
 from django_idemmail.message.snapshot import Snapshot
@@ -131,7 +130,7 @@ class EmailViewSet(EmailitViewSet):
         rule = "Only a failed or held email can be retried."
         if email.status not in (Status.FAILED, Status.HELD):
             raise self._wrong_state("retry", email, rule)
-        policy.check_block_list(self._content(email, "Cannot retry email").mailboxes())
+        block_list.check(self._content(email, "Cannot retry email").mailboxes())
         self.composer.check_sender(email.from_email)
         self.allowance = Allowance(self.api_key.workspace, forwarding=False)
         self.allowance.count_this_second(1)
