@@ -73,13 +73,17 @@ class Database:
             with self.atomic():
                 return work()
         deadline = time.monotonic() + patience
-        was_connected = self.connection.connection is not None
         failures = 0
         while True:
+            used = None
             try:
+                self.connection.ensure_connection()
+                used = self.connection.connection
                 return work()
             except (db.OperationalError, db.InterfaceError) as error:
-                dropped = self._drop_if_unusable() and was_connected and not failures
+                # A failed atomic() has opened a new connection by now.
+                gone = self._drop_if_unusable() or self.connection.connection is not used
+                dropped = gone and used is not None and not failures
                 deadlocked = error.args[:1] == (_MYSQL_DEADLOCK,) and failures < 10
                 if not (dropped or deadlocked or time.monotonic() < deadline):
                     raise
