@@ -96,8 +96,8 @@ class Draft:
 
     def claim(self, db: Database) -> Holder | None:
         """Store the email and its keys as one, or store nothing and return who has the keys."""
-        if not self.keys:
-            insert_all(db, [self])
+        if not self.keys:  # The row is there already if an earlier try lost only its answer.
+            db.insert_unless_taken([self.email], self.further_recipients())
             return None
         keys = [store.row_for(key, email_id=self.email.pk) for key in self.keys]
         return claims.claim(
