@@ -4,19 +4,21 @@ import logging
 from contextlib import suppress
 from typing import Any
 
+from django.db import InterfaceError, OperationalError
+
 from django_idemmail.accept.draft import Draft
 from django_idemmail.conf import config
-from django_idemmail.database import STORE_ERRORS, Database
+from django_idemmail.database import STORE_ERRORS, Database, Statement
 from django_idemmail.delivery import claims, reports
 from django_idemmail.delivery.services import Route
-from django_idemmail.exceptions import DeliveryFailed, IdempotencyConflict
+from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown, IdempotencyConflict
 from django_idemmail.keys import store
 from django_idemmail.keys.derive import derive_keys, read_naming
 from django_idemmail.keys.scope import current_block
 from django_idemmail.keys.store import Holder
 from django_idemmail.message.capture import capture
 from django_idemmail.message.render import surely_renders
-from django_idemmail.models import KeyKind, Status, Workspace
+from django_idemmail.models import Email, KeyKind, Status, Workspace
 from django_idemmail.signals import SendResult
 
 logger = logging.getLogger("django_idemmail")
@@ -38,6 +40,7 @@ class Submission:
         """It belongs to the caller's transaction, and claims its keys after the commit."""
         self.db = caller_db if self.queued else caller_db.outside_transaction()
         self._scope = current_block.get()
+        self._perhaps_queued = False
 
     def report(self, result: SendResult) -> None:
         self.message.idemmail_status = result
@@ -49,6 +52,20 @@ class Submission:
         except DeliveryFailed as refusal:
             self._record_refusal(str(refusal))
             raise
+        except (OperationalError, InterfaceError):
+            if self._perhaps_queued and self._is_in_queue():
+                return None
+            raise
+
+    def _is_in_queue(self) -> bool:
+        """Sending at once, for want of a store, would duplicate a row that was committed."""
+        email = self.draft.email
+        try:
+            return self.db.guarded(self.db.rows(Email).filter(pk=email.pk).exists)
+        except STORE_ERRORS as error:
+            summary = f"The database went away, and email {email.pk} may or may not be queued."
+            logger.error("%s %r", summary, error)
+            raise DeliveryUnknown(summary) from error
 
     def _store(self) -> Holder | None:
         draft, db = self.draft, self.db
@@ -67,6 +84,9 @@ class Submission:
         if self.deferred:
             draft.store_unclaimed(db)
             return None
+        if self.queued and not self.naming.named and db.connection.vendor != "sqlite":
+            db.fetch(Statement("SELECT 1", []))  # A server that is gone already leaves no doubt.
+            self._perhaps_queued = True
         return draft.claim(db)
 
     def _derive_keys(self) -> None:
