@@ -67,7 +67,11 @@ def settle(db: Database, jobs: Iterable[Job]) -> None:
     plain: dict[tuple[str, str], list[Email]] = defaultdict(list)
     for job in jobs:
         email = job.email
-        if email.status == Status.SENT and email.attempts == 1 and not job.events:
+        if (
+            email.status == Status.SENT
+            and email.attempts == 1
+            and not (job.events or email.refused)
+        ):
             plain[email.source, email.provider_id].append(email)
         else:
             _settle_one(db, job)
