@@ -3,38 +3,33 @@
 import email.policy
 import re
 import secrets
-from email.headerregistry import HeaderRegistry
-from functools import lru_cache
+from email.generator import BytesGenerator
+from io import BytesIO
 from typing import Any
 
-from django_idemmail.message import addresses
+from django_idemmail.message import addresses, headers
 from django_idemmail.message.rebuild import MODERN_EMAIL_API, RebuiltMessage
 from django_idemmail.message.snapshot import FILE, Snapshot
 
-# These read the same on message after message, and parsing them is most of the cost of MIME.
-_RECURRING = frozenset({"content-type", "content-transfer-encoding", "mime-version", "from"})
 _MIMETYPE = re.compile(r"(text|image|application|audio|video)/[\w.+-]+", re.ASCII)
 _CUSTOM_HEADER = re.compile(r"(X|List)(-[A-Za-z0-9]+)+")
+_LINE_ENDS: dict[str, Any] = {} if MODERN_EMAIL_API else {"linesep": "\r\n"}
 
 
-class _CachingRegistry(HeaderRegistry):
-    """The stock registry makes a new class for every header, and parses every value anew."""
-
-    @lru_cache(maxsize=256)  # noqa: B019 (there is one registry, and it lives forever)
-    def __getitem__(self, name: str) -> Any:
-        return super().__getitem__(name)
-
-    @lru_cache(maxsize=256)  # noqa: B019
-    def _recurring(self, name: str, value: str) -> Any:
-        return super().__call__(name, value)
-
-    def __call__(self, name: str, value: Any) -> Any:
-        if type(value) is str and name.lower() in _RECURRING:
-            return self._recurring(name, value)
-        return super().__call__(name, value)
+def _random_digits() -> str:
+    return f"{secrets.randbelow(10**16):016}"
 
 
-_POLICY = email.policy.SMTP.clone(header_factory=_CachingRegistry())
+# Stands in for a boundary's random part, and never leaves the process, so no content can hold it.
+_STAND_IN = _random_digits()
+
+
+class _Generator(BytesGenerator):
+    def _write_lines(self, lines: str) -> None:
+        """In one write; the stock generator makes two for each line."""
+        if "\r" in lines:
+            lines = lines.replace("\r\n", "\n").replace("\r", "\n")
+        self.write(lines.replace("\n", "\r\n"))
 
 
 def render(snapshot: Snapshot) -> bytes:
@@ -44,22 +39,21 @@ def render(snapshot: Snapshot) -> bytes:
     if snapshot.origin is not None:
         mime = _build(snapshot.origin, email.policy.SMTP)
         snapshot.message_id = str(mime.get("Message-ID", ""))
-        snapshot.mime = _serialise(mime)
+        snapshot.mime = bytes(mime.as_bytes(**_LINE_ENDS))
         return snapshot.mime
-    mime = _build(RebuiltMessage(snapshot), _POLICY)
-    for part in mime.walk():
-        # Left to itself, the generator compiles a pattern and scans the content for each boundary.
+    mime = _build(RebuiltMessage(snapshot), headers.POLICY)
+    # Left to itself, the generator compiles a pattern and scans the content for each boundary.
+    # With the stand-in, even the header that holds the boundary is parsed only once.
+    for number, part in enumerate(mime.walk()):
         if part.get_content_maintype() == "multipart" and not part.get_boundary():
-            part.set_boundary(f"==============={secrets.randbits(63):019}==")
-    return _serialise(mime)
+            part.set_boundary(f"==============={_STAND_IN}{number:03}==")
+    buffer = BytesIO()
+    _Generator(buffer, mangle_from_=False).flatten(mime, **_LINE_ENDS)
+    return buffer.getvalue().replace(_STAND_IN.encode(), _random_digits().encode())
 
 
 def _build(message: Any, policy: email.policy.Policy) -> Any:
     return message.message(policy=policy) if MODERN_EMAIL_API else message.message()
-
-
-def _serialise(mime: Any) -> bytes:
-    return bytes(mime.as_bytes() if MODERN_EMAIL_API else mime.as_bytes(linesep="\r\n"))
 
 
 def surely_renders(snapshot: Snapshot) -> bool:
