@@ -6,7 +6,7 @@ import django
 from django.core.mail import message as django_message
 from django.core.mail.backends import smtp
 
-_ADDRESS = r"[\w+-]+(?:\.[\w+-]+)*@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*"
+_ADDRESS = r"[\w+-]+(?:\.[\w+-]+)*@[A-Za-z0-9-]{1,63}(?:\.[A-Za-z0-9-]{1,63})*"
 # Forms that every supported Django reads alike, and that need no parser.
 _PLAIN = re.compile(rf"({_ADDRESS})|\w+(?: \w+)* <({_ADDRESS})>", re.ASCII)
 
