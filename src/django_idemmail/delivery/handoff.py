@@ -4,6 +4,8 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import cache, partial
 from importlib import import_module
 from uuid import UUID
 
@@ -17,8 +19,6 @@ logger = logging.getLogger("django_idemmail")
 
 _ENGINES = ("celery", "tasks")
 _IDS_PER_TASK = 100
-# One held email probes for all the others, whose own tasks matter only if that one is canceled.
-_LOOK_AT_HELD_MAIL_AFTER = 20 * clock.MINUTE
 
 
 def start(db: Database, emails: Sequence[Email]) -> None:
@@ -34,34 +34,46 @@ def start(db: Database, emails: Sequence[Email]) -> None:
 
 def run(ids: Sequence[str]) -> None:
     """An engine's task. The rows say what is left to do, so it may come early, late or twice."""
-    db, own = Database(), list(map(UUID, ids))
-    outages = db.rows(Outage).values_list("pk", flat=True)
-    were_down = db.guarded(lambda: set(outages.all()))
-    queue.deliver_due(only=own)
-    _enqueue((pk, max(delay, 1)) for pk, delay in _next_looks(db, own))
-    if were_down and were_down - set(outages.all()):
+    db = Database()
+    own = db.rows(Email).filter(pk__in=ids)
+    attempts = db.guarded(lambda: dict(own.values_list("pk", "attempts")))
+    were_down = _probe_times(db)
+    queue.deliver_due(only=list(attempts))
+    down = _probe_times(db)
+    _enqueue((pk, max(delay, 1)) for pk, delay in _next_looks(db, attempts, down))
+    if were_down.keys() - down.keys():
         released = db.rows(Email).filter(status=Status.QUEUED, due_at__lte=clock.now())
         _enqueue((pk, 0) for pk in released.order_by("pk").values_list("pk", flat=True))
 
 
-def _next_looks(db: Database, ids: list[UUID]) -> Iterator[tuple[UUID, float]]:
-    """Those of the emails that are still on their way, and the seconds until each needs a task."""
-    rows = list(db.rows(Email).filter(pk__in=ids).values_list("pk", "status", "due_at", "service"))
-    awaited = {service for _, status, _, service in rows if status == Status.HELD}
-    probes = dict(db.rows(Outage).filter(pk__in=awaited).values_list("pk", "probe_at"))
-    first = {service: health.next_prober(db.rows(Email), service) for service in probes}
-    for pk, status, due_at, service in rows:
-        if due_at:
-            yield pk, -clock.since(due_at)
-        elif status != Status.HELD:
-            continue
-        elif service not in probes:  # It was held just as its service came back.
-            yield pk, 0
-        elif pk == first[service]:
-            # Another's probe may be under way, and will bring the next one forward when it ends.
-            yield pk, min(-clock.since(probes[service]), health.LONGEST_PROBE_INTERVAL)
-        else:
-            yield pk, _LOOK_AT_HELD_MAIL_AFTER
+def _probe_times(db: Database) -> dict[str, datetime]:
+    return dict(db.rows(Outage).values_list("pk", "probe_at"))
+
+
+def _next_looks(
+    db: Database, attempts_before: dict[UUID, int], down: dict[str, datetime]
+) -> Iterator[tuple[UUID, float]]:
+    """The emails that need another task, and in how many seconds.
+
+    Held mail has no tasks of its own. A single one goes from each prober to the next.
+    """
+    next_prober = cache(partial(health.next_prober, db.rows(Email)))
+    to_probe = set()
+    own = db.rows(Email).filter(pk__in=attempts_before)
+    for email in own.only("status", "due_at", "service", "attempts"):
+        held = email.status == Status.HELD
+        if email.due_at:
+            yield email.pk, -clock.since(email.due_at)
+        elif email.service in down:
+            had_its_turn = not held or email.attempts > attempts_before[email.pk]
+            if had_its_turn or email.pk == next_prober(email.service):
+                to_probe.add(email.service)
+        elif held:  # Just as its service came back.
+            yield email.pk, 0
+    for service in to_probe:
+        if prober := next_prober(service):
+            # A probe that is under way will bring the next one forward when it ends.
+            yield prober, min(-clock.since(down[service]), health.LONGEST_PROBE_INTERVAL)
 
 
 def _enqueue(delays: Iterable[tuple[UUID, float]]) -> None:

@@ -120,8 +120,9 @@ def release_held(emails: QuerySet[Email]) -> int:
 
 
 def next_prober(emails: QuerySet[Email], service: str) -> UUID | None:
+    """They take turns: one email that the service chokes on must not keep it down for all."""
     held = emails.filter(status=Status.HELD, service=service)
-    return held.order_by("created_at", "pk").values_list("pk", flat=True).first()
+    return held.order_by("attempts", "pk").values_list("pk", flat=True).first()
 
 
 def wake_held_mail(db: Database, emails: QuerySet[Email]) -> None:
@@ -131,7 +132,7 @@ def wake_held_mail(db: Database, emails: QuerySet[Email]) -> None:
     if not held.exists():
         return
     for service in list(outages.filter(probe_at__lte=clock.now()).values_list("pk", flat=True)):
-        prober = held.filter(pk=next_prober(held, service))
+        prober = held.filter(pk=pk) if (pk := next_prober(held, service)) else held.none()
         for mailer in list(prober.values_list("mailer", flat=True)):
             if route_for(mailer).named(service):
                 prober.update(due_at=clock.now())

@@ -44,7 +44,7 @@ _CODES = {
 _STATUSES = {code: status for status, codes in _CODES.items() for code in codes.split()}
 # Refusals of the account or the path, under statuses that otherwise concern one email.
 _DENIALS = {
-    *("forbidden", "origin_not_allowed", "private_key_required", "private_key_in_browser"),
+    *("origin_not_allowed", "private_key_required", "private_key_in_browser"),
     *("email_not_verified", "organization_suspended", "plan_limit_reached", "not_found"),
 }
 

@@ -96,7 +96,7 @@ class _Watched(HTTPConnection):
     def is_connected(self) -> bool:
         return time.monotonic() - self._used_at < IDLE_LIMIT and super().is_connected
 
-    def request(self, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
+    def request(self, *args: Any, **kwargs: Any) -> None:
         if self.sock is None:
             self.connect()
         cast(Exchange, threading.current_thread()).about_to_send(self.sock)
