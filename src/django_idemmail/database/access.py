@@ -8,6 +8,7 @@ from django.db import connections, router, transaction
 from django.db.models import Model, QuerySet
 
 from django_idemmail.database import companion, statements
+from django_idemmail.database.binding import bind_large_values_on_server
 from django_idemmail.database.statements import Statement
 from django_idemmail.models import Email
 
@@ -111,6 +112,12 @@ class Database:
             cursor.execute(*statement)
             return int(cursor.rowcount)
 
+    def _execute_insert(self, statement: Statement) -> int:
+        with self.connection.cursor() as cursor:
+            bind_large_values_on_server(cursor, statement.params)
+            cursor.execute(*statement)
+            return int(cursor.rowcount)
+
     def fetch(self, statement: Statement) -> list[tuple[Any, ...]]:
         with self.connection.cursor() as cursor:
             cursor.execute(*statement)
@@ -125,7 +132,7 @@ class Database:
     def insert(self, rows: Sequence[Model], *, ignore_taken: bool = False) -> int:
         """Insert rows of one model, and count those that went in."""
         return sum(
-            self.execute(
+            self._execute_insert(
                 statements.insert(
                     self.connection,
                     rows[start : start + _ROWS_PER_INSERT],
@@ -152,7 +159,7 @@ class Database:
             gate = statements.insert(self.connection, unique, ignore_taken=True)
             row = statements.insert(self.connection, groups[0], source="won")
             sql = f"WITH won AS ({gate.sql} RETURNING 1) {row.sql}"
-            return bool(self.execute(Statement(sql, [*gate.params, *row.params])))
+            return bool(self._execute_insert(Statement(sql, [*gate.params, *row.params])))
         with self.atomic():
             if self.insert(unique, ignore_taken=True) < len(unique):
                 self.roll_back()

@@ -9,6 +9,19 @@ import django_idemmail.models.fields
 import django_idemmail.models.workspace
 
 
+def compress_content_with_lz4(apps, schema_editor):  # type: ignore[no-untyped-def]
+    """PostgreSQL's default method takes longer over an attachment than the rest of the insert."""
+    if schema_editor.connection.vendor != "postgresql":
+        return
+    with schema_editor.connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT 1 FROM pg_settings "
+            "WHERE name = 'default_toast_compression' AND 'lz4' = ANY(enumvals)"
+        )
+        if cursor.fetchone():
+            cursor.execute("ALTER TABLE django_idemmail_email ALTER content SET COMPRESSION lz4")
+
+
 class Migration(migrations.Migration):
     initial = True
 
@@ -779,4 +792,5 @@ class Migration(migrations.Migration):
             },
             bases=("django_idemmail.email",),
         ),
+        migrations.RunPython(compress_content_with_lz4, migrations.RunPython.noop),
     ]
