@@ -1,0 +1,66 @@
+import re
+from dataclasses import fields
+from datetime import date
+
+import pytest
+
+from django_idemmail.conf import Config, config
+from django_idemmail.exceptions import DeliveryUnknown
+from django_idemmail.signals import email_unknown
+from tests.support.documents import code_blocks, run_examples
+from tests.support.mail import message
+from tests.support.processes import ROOT
+
+pytestmark = pytest.mark.django_db
+
+
+def test_the_readme_sends_once(smtp, capsys):
+    exec(code_blocks("README.md")[-1], {})
+    assert capsys.readouterr().out == "True\n"
+    assert smtp.subjects == ["Your receipt"]
+
+
+def test_the_recipes_survive_a_retry_an_hour_later(smtp, travel):
+    recipes = run_examples("docs/keys.md")
+    for _ in range(2):
+        recipes["on_payment"]({"order": 1, "amount": "9.90", "email": "ann@example.com"})
+        recipes["send_invoice"](7, "ann@example.com")
+        recipes["send_digests"](date(2027, 1, 2), ["ann@example.com", "bob@example.com"])
+        recipes["send_login_code"](1, "123456", "ann@example.com")
+        travel(3600)
+    assert len(smtp.received) == 5
+    recipes["send_login_code"](2, "654321", "ann@example.com")
+    assert len(smtp.received) == 6
+
+
+def test_the_signal_receiver(smtp, caplog):
+    receiver = run_examples("docs/guarantees.md")["page_on_call"]
+    smtp.lose_reply()
+    with pytest.raises(DeliveryUnknown):
+        message().send()
+    email_unknown.disconnect(receiver)
+    assert "needs a decision" in caplog.text
+
+
+def test_the_settings_page_is_valid_and_complete(override):
+    override(IDEMMAIL=run_examples("docs/settings.md")["IDEMMAIL"])
+    assert config().rate_limit.limit == 600
+    documented = re.findall(r"^\| `([A-Z_]+)` ", (ROOT / "docs/settings.md").read_text(), re.M)
+    assert sorted(documented) == sorted(field.name.upper() for field in fields(Config))
+
+
+def test_the_testing_page(mailoutbox):
+    run_examples("docs/testing.md")["test_retries_give_one_receipt"]()
+    assert [sent.subject for sent in mailoutbox] == ["Your receipt"]
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
