@@ -4,14 +4,15 @@ Each is one conditional write: it returns False, and changes nothing, if the ema
 state for it. So a double click acts once. `by` names who decided, for the history.
 """
 
-from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 from uuid import uuid4
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils.translation import gettext as _
 
 from django_idemmail import clock
+from django_idemmail.conf import config
 from django_idemmail.database import Database
 from django_idemmail.delivery import claims, handoff, health, ledger
 from django_idemmail.exceptions import IdempotencyConflict
@@ -19,11 +20,38 @@ from django_idemmail.keys import store
 from django_idemmail.keys.derive import Key
 from django_idemmail.models import Email, Event, IdempotencyKey, Outage, Status
 
-RESENDABLE = Q(status__in=[Status.FAILED, Status.UNKNOWN, Status.CANCELED], content__isnull=False)
-# Mail in doubt may have arrived, so it can never be called canceled.
-CANCELABLE = Q(status__in=[Status.QUEUED, Status.SCHEDULED, Status.HELD], doubted_at=None)
+_WAITING = (Status.QUEUED, Status.SCHEDULED, Status.HELD)
+_NOT_SENT = (Status.FAILED, Status.CANCELED)
 
-Start = Callable[[Database, Sequence[Email]], None]
+
+def has_content() -> Q:
+    """Content is gone when its time is up, whether or not the purge has run."""
+    return Q(content__isnull=False) & ~Q(content_expires_at__lte=clock.now())
+
+
+def resendable() -> Q:
+    return Q(status__in=[*_NOT_SENT, Status.UNKNOWN]) & has_content()
+
+
+def markable() -> Q:
+    return Q(status=Status.UNKNOWN)
+
+
+def cancelable() -> Q:
+    """Mail in doubt may have arrived, so it can never be called canceled."""
+    return Q(status__in=_WAITING, doubted_at=None)
+
+
+def releasable() -> Q:
+    """A held email that is due is about to probe its service anyway."""
+    return Q(status=Status.HELD, due_at=None)
+
+
+def key_releasable() -> Q:
+    """A key stays while its email or its request is under way."""
+    under_way = Email.objects.filter(pk=OuterRef("email"), status__in=[*_WAITING, Status.SENDING])
+    finished = Q(email__isnull=False) | Q(response__isnull=False)
+    return finished & Q(~Exists(under_way), expires_at__isnull=False)
 
 
 def _note(db: Database, email: Email, kind: str, by: str) -> None:
@@ -34,7 +62,24 @@ def _row(db: Database, email: Email) -> QuerySet[Email]:
     return db.rows(Email).filter(pk=email.pk)
 
 
-def resend(email: Email, by: str, *, start: Start = handoff.start) -> bool:
+def _row_as_seen(db: Database, email: Email) -> QuerySet[Email]:
+    """Empty once it has been queued again, even if it is back in the same status."""
+    return _row(db, email).filter(queued_at=email.queued_at)
+
+
+def _key_of(email: Email) -> Key:
+    assert email.key_digest
+    return Key(email.key_digest, email.key_kind, email.key_label, email.workspace_id)
+
+
+def _hand_off(db: Database, email: Email, *, in_bulk: bool) -> None:
+    # Sending many from here could outlast the request, and one that is cut short is `unknown`.
+    if not (in_bulk and config().delivery == "inline"):
+        queued = _row(db, email).get()
+        db.after_commit(lambda: handoff.start(db, [queued]))
+
+
+def resend(email: Email, by: str, *, in_bulk: bool = False) -> bool:
     """Queue the same email, Message-ID and all, under its key again.
 
     Raises `IdempotencyConflict` if the key has meanwhile gone to another email, such as a retry.
@@ -52,39 +97,46 @@ def resend(email: Email, by: str, *, start: Start = handoff.start) -> bool:
         "unclaimed_keys": None,
     }
     with db.atomic():
-        # `attempts` tells a second click from a new decision after another failure.
-        if not _row(db, email).filter(RESENDABLE, attempts=email.attempts).update(**values):
+        # The status too: the owner's late result may have settled the doubt.
+        if not _row_as_seen(db, email).filter(resendable(), status=email.status).update(**values):
             return False
-        _reclaim_key(db, email)
+        if email.key_digest:
+            _reclaim_key(db, email)
         _note(db, email, Event.Kind.RESENT, by)
-        queued = _row(db, email).get()
-    db.after_commit(lambda: start(db, [queued]))
+        _hand_off(db, email, in_bulk=in_bulk)
     return True
 
 
 def _reclaim_key(db: Database, email: Email) -> None:
-    if email.key_digest is None:
-        return
     own = db.rows(IdempotencyKey).filter(email_id=email.pk, response=None)
     own.update(expires_at=None, token=uuid4())
-    key = Key(email.key_digest, email.key_kind, email.key_label, email.workspace_id)
+    key = _key_of(email)
     row = store.row_for(key, email_id=email.pk)
     holder = claims.claim(db, email, [key], lambda: bool(db.insert([row], ignore_taken=True)))
-    # History remembers a successful retry after its key has expired.
-    later = db.rows(Email).filter(key_digest=key.digest, created_at__gt=email.created_at)
-    if holder or later.filter(status=Status.SENT).exists():
+    # History remembers a retry after its key has expired or been released.
+    others = db.rows(Email).filter(key_digest=key.digest).exclude(pk=email.pk)
+    since_then = others.exclude(status__in=_NOT_SENT).exclude(finished_at__lt=email.created_at)
+    if holder or since_then.exists():
         raise IdempotencyConflict(
-            "Another email has gone out, or is on its way, under the same key, so resending this "
-            "one would duplicate it."
+            _("Another email has used the same key since, so resending could duplicate it.")
         )
 
 
 def mark_sent(email: Email, by: str) -> bool:
     db = Database()
     values = ledger.closing_values(Status.SENT, email.source)
-    values.update(token=None, doubted_at=None, pending=None, sent_at=email.sent_at or clock.now())
+    refused = {
+        mailbox: reply
+        for mailbox, reply in (email.refused or {}).items()
+        if mailbox not in (email.pending or ())
+    }
+    values.update(token=None, doubted_at=None, pending=None, refused=refused or None)
+    # Dated by the attempt, so that it is not taken for a sign that the service is up now.
+    values["sent_at"] = email.sent_at or email.doubted_at or clock.now()
     with db.atomic():
-        if not _row(db, email).filter(status=Status.UNKNOWN).update(**values):
+        unknown = _row_as_seen(db, email).filter(markable())
+        unknown.exclude(has_content()).update(content=None)  # Or it would get a new lease.
+        if not unknown.update(**values):
             return False
         _note(db, email, Event.Kind.MARKED_SENT, by)
     return True
@@ -94,9 +146,12 @@ def cancel(email: Email, by: str) -> bool:
     """The key is kept, so that a retry of the job does not undo the decision."""
     db = Database()
     values = ledger.closing_values(Status.CANCELED, email.source)
+    values.update(token=None, unclaimed_keys=None)
     with db.atomic():
-        if not _row(db, email).filter(CANCELABLE).update(token=None, **values):
+        if not _row(db, email).filter(cancelable()).update(**values):
             return False
+        if email.unclaimed_keys:
+            db.insert([store.row_for(_key_of(email), email_id=email.pk)], ignore_taken=True)
         ledger.close_keys(db, email.pk, Status.CANCELED)
         _note(db, email, Event.Kind.CANCELED, by)
     return True
@@ -112,22 +167,20 @@ def reschedule(email: Email, when: datetime) -> bool:
     return True
 
 
-def release(email: Email, by: str, *, start: Start = handoff.start) -> bool:
+def release(email: Email, by: str, *, in_bulk: bool = False) -> bool:
     """Have a held email probe its service now. If that is still down, it is held again."""
     db = Database()
     with db.atomic():
-        if not health.release_held(_row(db, email)):
+        if not health.release_held(_row_as_seen(db, email)):
             return False
         db.rows(Outage).filter(pk=email.service).update(probe_at=clock.now())
         _row(db, email).update(token=uuid4())
         _note(db, email, Event.Kind.RELEASED, by)
-        queued = _row(db, email).get()
-    db.after_commit(lambda: start(db, [queued]))
+        _hand_off(db, email, in_bulk=in_bulk)
     return True
 
 
 def release_key(key: IdempotencyKey) -> bool:
-    """Let a finished key be used again. One whose email or request is under way stays."""
-    finished = Q(email__isnull=False) | Q(response__isnull=False)
-    row = Database().rows(IdempotencyKey).filter(finished, pk=key.pk, token=key.token)
-    return bool(row.exclude(expires_at=None).delete()[0])
+    """Let a finished key be used again."""
+    row = Database().rows(IdempotencyKey).filter(key_releasable(), pk=key.pk, token=key.token)
+    return bool(row.delete()[0])

@@ -1,0 +1,181 @@
+"""Actions on one row or a selection: confirmed, permitted, logged, and done once."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from django.conf import settings
+from django.contrib import admin, messages
+from django.core.exceptions import BadRequest, PermissionDenied
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+
+from django_idemmail.admin.base import TEMPLATES, BaseAdmin
+from django_idemmail.database import Database
+from django_idemmail.exceptions import IdempotencyError
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+MOST_AT_ONCE = 1000
+_FEW = 10
+_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    """Its URL. The admin's `has_<name>_permission()` guards it."""
+    label: "StrOrPromise"
+    applies: Callable[[], Q]
+    perform: Callable[[Any, str, bool], bool]
+    """Takes the row, who acts and whether the row is one of many. False if it was too late."""
+    consequence: "StrOrPromise"
+    requirement: "StrOrPromise"
+    done: "StrOrPromise"
+
+    def for_selection(self) -> Callable[..., HttpResponse]:
+        def ask(model_admin: Any, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse:
+            return model_admin.ask(request, self, rows)
+
+        ask.__name__ = self.name
+        return admin.action(ask, permissions=[self.name], description=self.label)
+
+
+class ActionsAdmin(BaseAdmin):
+    change_form_template = f"{TEMPLATES}/form.html"
+    decisions: Sequence[Action] = ()
+    version_field = "created_at"
+    """A time that differs whenever an action has come to apply anew."""
+
+    def get_urls(self) -> list[URLPattern]:
+        urls = []
+        for action in self.decisions:
+            view = self._view_for(action)
+            urls.append(self.route(f"{action.name}/", view, action.name))
+            urls.append(self.route(f"<uuid:pk>/{action.name}/", view, action.name))
+        return urls + super().get_urls()
+
+    def _view_for(self, action: Action) -> Callable[..., HttpResponse]:
+        def view(request: HttpRequest, pk: UUID | None = None) -> HttpResponse:
+            if not (self.has_view_permission(request) and self._may(request, action)):
+                raise PermissionDenied
+            if request.method == "POST":
+                return self._act(request, action, pk)
+            return self.ask(request, action, self.get_queryset(request).filter(pk=pk), pk)
+
+        # Each row commits alone, so that no key stays locked while the others are dealt with.
+        for alias in settings.DATABASES:
+            transaction.non_atomic_requests(using=alias)(view)
+        return view
+
+    def _may(self, request: HttpRequest, action: Action, row: Any = None) -> bool:
+        return getattr(self, f"has_{action.name}_permission")(request, row)
+
+    def buttons(self, request: HttpRequest, row: Any) -> list[dict[str, Any]]:
+        """The actions that this user can take on this row now."""
+        allowed = [action for action in self.decisions if self._may(request, action, row)]
+        if not allowed:
+            return []
+        flags = {f"can_{action.name}": action.applies() for action in allowed}
+        applies = self.get_queryset(request).filter(pk=row.pk).values(**flags).first() or {}
+        return [
+            {"label": action.label, "url": self.url(self.model, action.name, row.pk)}
+            for action in allowed
+            if applies.get(f"can_{action.name}")
+        ]
+
+    def describe(self, row: Any) -> str:
+        return str(row)
+
+    def after_action_url(self, request: HttpRequest, row: Any) -> str:
+        return self.url(self.model, "change", row.pk)
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kw: Any) -> Any:
+        if row := context["original"]:
+            context["buttons"] = self.buttons(request, row)
+        return super().render_change_form(request, context, *args, **kw)
+
+    def _version(self, row: Any) -> str:
+        moment = getattr(row, self.version_field)
+        return f"{row.pk.hex}@{moment.timestamp() if moment else ''}"
+
+    def _list_url(self, request: HttpRequest) -> str:
+        query = request.GET.urlencode()
+        return self.url(self.model) + (f"?{query}" if query else "")
+
+    def ask(
+        self, request: HttpRequest, action: Action, selected: QuerySet[Any], pk: UUID | None = None
+    ) -> HttpResponse:
+        back = self.url(self.model, "change", pk) if pk else self._list_url(request)
+        rows = list(selected.filter(action.applies())[: MOST_AT_ONCE + 1])
+        if not rows:
+            self.message_user(request, action.requirement, messages.WARNING)
+            return HttpResponseRedirect(back)
+        more, rows = len(rows) > MOST_AT_ONCE, rows[:MOST_AT_ONCE]
+        target = self.url(self.model, action.name, *filter(None, [pk]))
+        return self.page(
+            request,
+            "confirm",
+            title=action.label,
+            action=action,
+            listed=[self.describe(row) for row in rows[:_LISTED]],
+            unlisted=max(len(rows) - _LISTED, 0),
+            limit=MOST_AT_ONCE if more else None,
+            some_left_out=not pk and selected.exclude(action.applies()).exists(),
+            seen=" ".join(map(self._version, rows)),
+            target=f"{target}?{request.GET.urlencode()}",
+            back=back,
+        )
+
+    def _act(self, request: HttpRequest, action: Action, pk: UUID | None) -> HttpResponse:
+        seen = set(request.POST.get("seen", "").split())
+        try:
+            ids = [UUID(version.partition("@")[0]) for version in seen]
+        except ValueError:
+            ids = []
+        if not 0 < len(ids) <= MOST_AT_ONCE:
+            raise BadRequest("An action is confirmed on its own page.")
+        rows = self.get_queryset(request).filter(pk__in=ids).order_by("created_at")
+        done, refusals = 0, Counter[str]()
+        for row in rows:
+            if self._version(row) in seen and self._may(request, action, row):
+                try:
+                    done += self._perform(request, action, row, in_bulk=len(ids) > _FEW)
+                except IdempotencyError as error:
+                    refusals[str(error)] += 1
+        self._report(request, action, len(ids), done, refusals)
+        if pk and rows:
+            return HttpResponseRedirect(self.after_action_url(request, rows[0]))
+        return HttpResponseRedirect(self._list_url(request))
+
+    def _perform(self, request: HttpRequest, action: Action, row: Any, *, in_bulk: bool) -> bool:
+        with Database().atomic():
+            if done := action.perform(row, request.user.get_username(), in_bulk):
+                self.log_change(request, row, str(action.done))
+        return done
+
+    def _report(
+        self, request: HttpRequest, action: Action, total: int, done: int, refusals: Counter[str]
+    ) -> None:
+        late = total - done - refusals.total()
+        stale = ngettext(
+            "It had changed in the meantime, so nothing more was done.",
+            "They had changed in the meantime, so nothing more was done.",
+            late,
+        )
+        for text, count, level in [
+            (action.done, done, messages.SUCCESS),
+            *((reason, count, messages.ERROR) for reason, count in refusals.items()),
+            (stale, late, messages.WARNING),
+        ]:
+            if count:
+                counted = _("%(count)d of %(total)d: %(outcome)s")
+                values = {"count": count, "total": total, "outcome": text}
+                self.message_user(request, counted % values if total > 1 else text, level)

@@ -1,0 +1,55 @@
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse
+from django.utils.html import format_html
+from django.utils.translation import gettext_lazy as _
+from django.views.decorators.debug import sensitive_variables
+
+from django_idemmail.admin.actions import Action, ActionsAdmin
+from django_idemmail.admin.base import badge
+from django_idemmail.admin.resources import ResourceAdmin
+from django_idemmail.models import ApiKey, Status
+
+REVOKE = Action(
+    "revoke",
+    _("Revoke"),
+    lambda: Q(revoked_at__isnull=True),
+    lambda key, by, in_bulk: key.revoke(),
+    consequence=_("Requests with the key are refused from now on. This cannot be undone."),
+    requirement=_("Only an active API key can be revoked."),
+    done=_("Revoked."),
+)
+
+
+class ApiKeyAdmin(ActionsAdmin, ResourceAdmin):
+    list_display = ["name", "state", "workspace", "scope", "hint", "last_used_at", "created_at"]
+    readonly_fields = ["state", "hint", "last_used_at", "revoked_at"]
+    search_fields = ["name", "=last_four"]
+    decisions = [REVOKE]
+    actions = [REVOKE.for_selection()]
+
+    def has_revoke_permission(self, request: HttpRequest, obj: ApiKey | None = None) -> bool:
+        return self.has_change_permission(request, obj)
+
+    @sensitive_variables()
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        if change:
+            super().save_model(request, obj, form, change)
+        else:
+            obj.new_secret = obj.issue()
+
+    def response_add(self, request: HttpRequest, obj: Any, *args: Any, **kw: Any) -> HttpResponse:
+        # No redirect: a message would leave the secret in a cookie or in the session table.
+        return self.page(request, "new_api_key", title=obj.name, api_key=obj)
+
+    @admin.display(description=_("state"))
+    def state(self, key: ApiKey) -> str:
+        if key.revoked_at:
+            return badge(Status.CANCELED, _("Revoked"))
+        return badge(Status.SENT, _("Active"))
+
+    @admin.display(description=_("ends in"))
+    def hint(self, key: ApiKey) -> str:
+        return format_html("<code>…{}</code>", key.last_four)

@@ -1,0 +1,122 @@
+"""The page of one email, and the URLs that serve its content."""
+
+from typing import Any
+from uuid import UUID
+
+from django.core.exceptions import PermissionDenied
+from django.http import Http404, HttpRequest, HttpResponse
+from django.urls import URLPattern
+from django.utils.translation import gettext as _
+from django.views.decorators.debug import sensitive_variables
+
+from django_idemmail import clock, monitoring
+from django_idemmail.admin import sandbox, timeline
+from django_idemmail.admin.base import permitted
+from django_idemmail.admin.content import Content, Unreadable
+from django_idemmail.admin.history import HistoryAdmin
+from django_idemmail.database import Database
+from django_idemmail.delivery import decisions
+from django_idemmail.models import Email, IdempotencyKey, Workspace
+
+_RELATED_LISTED = 20
+_TEXT_SHOWN = 100_000
+
+
+class EmailPage(HistoryAdmin):
+    def get_urls(self) -> list[URLPattern]:
+        return [
+            self.route("<uuid:pk>/preview/", self.preview_view, "preview"),
+            self.route("<uuid:pk>/download/", self.download_view, "download"),
+            self.route("<uuid:pk>/attachments/<int:number>/", self.attachment_view, "attachment"),
+            *super().get_urls(),
+        ]
+
+    def has_content_permission(self, request: HttpRequest, obj: Email | None = None) -> bool:
+        return permitted(request, "view_email_content")
+
+    @sensitive_variables()
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        email = self.get_object(request, object_id)
+        if email is None or request.method == "POST":  # Django has its answers to both.
+            return super().change_view(request, object_id)
+        if not self.has_view_permission(request, email):
+            raise PermissionDenied
+        db = Database()
+        row = db.rows(Email).filter(pk=email.pk)
+        related = self.get_queryset(request).order_by("created_at")
+        forwards = list(related.filter(original=email)[: _RELATED_LISTED + 1])
+        namesakes = related.filter(key_digest=email.key_digest).exclude(pk=email.pk).reverse()
+        return self.page(
+            request,
+            "email",
+            title=email.subject or _("(no subject)"),
+            email=email,
+            buttons=self.buttons(request, email),
+            timeline=timeline.Timeline(db, email),
+            recipients=timeline.recipients(email),
+            overdue=row.filter(monitoring.overdue()).exists(),
+            workspace=db.rows(Workspace).filter(pk=email.workspace_id).first(),
+            forwarded=related.filter(pk=email.original_id).first(),
+            forwards=forwards[:_RELATED_LISTED],
+            more_forwards=len(forwards) > _RELATED_LISTED,
+            namesakes=list(namesakes[:_RELATED_LISTED]) if email.key_digest else [],
+            **self._about_key(request, db, email),
+            **self._about_content(request, email),
+            **(extra_context or {}),
+        )
+
+    def _about_key(self, request: HttpRequest, db: Database, email: Email) -> dict[str, Any]:
+        keys = db.rows(IdempotencyKey).filter(pk=email.key_digest, email=email)
+        live = keys.exclude(expires_at__lte=clock.now())
+        key = live.values("expires_at", releasable=decisions.key_releasable()).first()
+        may_release = permitted(request, "view_idempotencykey") and permitted(
+            request, "release_idempotencykey"
+        )
+        return {"key": key, "can_release_key": may_release and key and key["releasable"]}
+
+    def _about_content(self, request: HttpRequest, email: Email) -> dict[str, Any]:
+        if not self.has_content_permission(request, email):
+            return {"content_kept": _kept(email).exists()}
+        try:
+            content = _content_of(email)
+        except Unreadable as error:
+            return {"content_kept": True, "unreadable": str(error)}
+        return {"content_kept": bool(content), "parts": content, "text_shown": _TEXT_SHOWN}
+
+    def _content(self, request: HttpRequest, pk: UUID) -> Content:
+        email = self.viewable(request, pk)
+        if not self.has_content_permission(request, email):
+            raise PermissionDenied
+        try:
+            content = _content_of(email)
+        except Unreadable as error:
+            raise Http404(_("The stored content cannot be read.")) from error
+        if content is None:
+            raise Http404(_("The content of this email is not kept."))
+        return content
+
+    @sensitive_variables()
+    def preview_view(self, request: HttpRequest, pk: UUID) -> HttpResponse:
+        return sandbox.preview(self._content(request, pk).html_with_images())
+
+    @sensitive_variables()
+    def download_view(self, request: HttpRequest, pk: UUID) -> HttpResponse:
+        return sandbox.download(self._content(request, pk).mime, f"{pk}.eml", "message/rfc822")
+
+    @sensitive_variables()
+    def attachment_view(self, request: HttpRequest, pk: UUID, number: int) -> HttpResponse:
+        attachments = self._content(request, pk).attachments
+        if not 0 < number <= len(attachments):
+            raise Http404(_("This email has no such attachment."))
+        return sandbox.download(attachments[number - 1].data, attachments[number - 1].name)
+
+
+def _kept(email: Email) -> Any:
+    return Database().rows(Email).filter(decisions.has_content(), pk=email.pk)
+
+
+def _content_of(email: Email) -> Content | None:
+    stored = _kept(email).values_list("content", flat=True).first()
+    return None if stored is None else Content.read(stored)

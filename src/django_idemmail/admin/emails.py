@@ -1,0 +1,109 @@
+"""The history: the list of emails."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.views.main import ChangeList
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_idemmail import monitoring
+from django_idemmail.admin import filters, search
+from django_idemmail.admin.base import badge, permitted
+from django_idemmail.admin.email_actions import EMAIL_ACTIONS
+from django_idemmail.admin.email_page import EmailPage
+from django_idemmail.database import Database
+from django_idemmail.models import Email, KeyKind, Status
+
+_LISTED = (
+    *("status", "subject", "addresses", "recipient", "refused", "created_at", "queued_at"),
+    *("key_kind", "key_label", "repeats"),
+)
+_STATUSES = dict(Status.choices)
+_KINDS = dict(KeyKind.choices)
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+class EmailList(ChangeList):
+    def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> QuerySet[Any]:
+        return super().get_queryset(request, exclude_parameters).only(*_LISTED)
+
+
+class EmailAdmin(EmailPage):
+    list_display = ["state", "title", "to", "key_used", "repeat_count", "created_at"]
+    list_display_links = ["title"]
+    list_filter = [
+        filters.StatusFilter,
+        filters.TimeFilter,
+        filters.WorkspaceFilter,
+        filters.ServiceFilter,
+        filters.EmailKindFilter,
+        filters.RepeatedFilter,
+    ]
+    ordering = ["-created_at"]
+    search_help_text = _("Recipient, key, id, Message-ID or subject")
+    find = staticmethod(search.find_emails)
+    decisions = EMAIL_ACTIONS
+    actions = [action.for_selection() for action in decisions]
+    version_field = "queued_at"
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Email]:
+        return super().get_queryset(request).defer("content")
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return EmailList
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> Any:
+        # The template calls it, so only once the user is known to have permission.
+        banner = {"warnings": lambda: monitoring.attention(Database()).warnings()}
+        return super().changelist_view(request, banner | (extra_context or {}))
+
+    def describe(self, row: Email) -> str:
+        return f"{self.title(row)} → {row.recipient} ({row.get_status_display()})"
+
+    def has_resend_permission(self, request: HttpRequest, obj: Email | None = None) -> bool:
+        return permitted(request, "resend_email")
+
+    def has_mark_sent_permission(self, request: HttpRequest, obj: Email | None = None) -> bool:
+        return permitted(request, "mark_email_sent")
+
+    def has_release_permission(self, request: HttpRequest, obj: Email | None = None) -> bool:
+        return permitted(request, "release_email")
+
+    def has_cancel_permission(self, request: HttpRequest, obj: Email | None = None) -> bool:
+        return permitted(request, "cancel_email")
+
+    @admin.display(description=_("status"))
+    def state(self, email: Email) -> str:
+        if email.status == Status.SENT and email.refused:
+            return badge(Status.HELD, _("Partly sent"))
+        return badge(email.status, _STATUSES[email.status])
+
+    @admin.display(description=_("subject"))
+    def title(self, email: Email) -> str:
+        return _cut(email.subject.strip(), 90) or gettext("(no subject)")
+
+    @admin.display(description=_("to"))
+    def to(self, email: Email) -> str:
+        shown = _cut(email.recipient, 60)
+        if (more := sum(map(len, email.addresses.values())) - 1) > 0:
+            return format_html('{} <span class="quiet">+{}</span>', shown, more)
+        return shown
+
+    @admin.display(description=_("key"))
+    def key_used(self, email: Email) -> str | None:
+        if email.key_kind in (KeyKind.EXPLICIT, KeyKind.METADATA):
+            return format_html("<code>{}</code>", _cut(email.key_label, 40))
+        if email.key_kind:
+            return format_html('<span class="quiet">{}</span>', _KINDS[email.key_kind])
+        return None
+
+    @admin.display(description=_("repeats"), empty_value="")
+    def repeat_count(self, email: Email) -> str | None:
+        return badge("repeated", email.repeats) if email.repeats else None

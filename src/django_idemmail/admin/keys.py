@@ -1,0 +1,72 @@
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest
+from django.utils.html import format_html
+from django.utils.translation import gettext_lazy as _
+
+from django_idemmail import clock
+from django_idemmail.admin import filters, search
+from django_idemmail.admin.actions import Action
+from django_idemmail.admin.base import badge, permitted
+from django_idemmail.admin.history import HistoryAdmin
+from django_idemmail.delivery import decisions
+from django_idemmail.models import Email, IdempotencyKey, Status
+
+RELEASE = Action(
+    "release",
+    _("Release key"),
+    decisions.key_releasable,
+    lambda key, by, in_bulk: decisions.release_key(key),
+    consequence=_(
+        "The next email or request with this key is treated as new, and is sent even if it is a "
+        "duplicate."
+    ),
+    requirement=_("A key cannot be released while its email or its request is under way."),
+    done=_("Key released."),
+)
+
+
+class IdempotencyKeyAdmin(HistoryAdmin):
+    list_display = ["name", "state", "kind", "workspace", "held_for", "created_at", "expires_at"]
+    list_filter = [filters.KindFilter, filters.WorkspaceFilter]
+    list_select_related = ["workspace"]
+    fields = readonly_fields = [*list_display, "id"]
+    ordering = ["-created_at"]
+    search_help_text = _("Key, digest or an email's id")
+    find = staticmethod(search.find_keys)
+    decisions = [RELEASE]
+    actions = [RELEASE.for_selection()]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[IdempotencyKey]:
+        keys = super().get_queryset(request).defer("response")
+        return keys.annotate(answered=Q(response__isnull=False))
+
+    def has_release_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return permitted(request, "release_idempotencykey")
+
+    def after_action_url(self, request: HttpRequest, key: Any) -> str:
+        """The key's own page is gone by then."""
+        if key.email_id and permitted(request, "view_email"):
+            return self.url(Email, "change", key.email_id)
+        return self.url(IdempotencyKey)
+
+    @admin.display(description=_("key"))
+    def name(self, key: IdempotencyKey) -> str:
+        return format_html("<code>{}</code>", key)
+
+    @admin.display(description=_("state"))
+    def state(self, key: Any) -> str:
+        if key.expires_at and clock.since(key.expires_at) >= 0:
+            return badge(Status.CANCELED, _("Expired"))
+        if key.expires_at and (key.email_id or key.answered):
+            return badge(Status.SENT, _("Active"))
+        return badge(Status.QUEUED, _("Under way"))
+
+    @admin.display(description=_("email"))
+    def held_for(self, key: IdempotencyKey) -> str | None:
+        if key.email_id is None:
+            return None
+        url = self.url(Email, "change", key.email_id)
+        return format_html('<a href="{}">{}</a>', url, _("View email"))

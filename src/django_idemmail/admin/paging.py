@@ -1,0 +1,28 @@
+from functools import cached_property
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.db.models import Value
+
+COUNT_AHEAD = 10_000
+
+
+class CappedPaginator(Paginator):
+    """Stops counting some way past the current page, since counting millions is slow."""
+
+    def __init__(self, rows: Any, per_page: int, current_page: int) -> None:
+        super().__init__(rows, per_page)
+        self._rows = rows
+        self._cap = (current_page - 1) * per_page + COUNT_AHEAD
+
+    @cached_property
+    def _counted(self) -> int:
+        return self._rows.order_by().values(one=Value(1))[: self._cap + 1].count()
+
+    @cached_property
+    def count(self) -> int:
+        return min(self._counted, self._cap)
+
+    @property
+    def capped(self) -> bool:
+        return self._counted > self._cap

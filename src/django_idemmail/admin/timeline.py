@@ -1,0 +1,178 @@
+"""An email's history in plain words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby
+
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy, ngettext
+
+from django_idemmail.database import Database
+from django_idemmail.message.addresses import mailbox
+from django_idemmail.models import Email, Event, Source, Status
+
+# A held email may have probed its service thousands of times: show how it began and ended.
+_AT_EACH_END = 40
+
+Kind = Event.Kind
+_BY_SERVICE: dict[str, tuple[str, object]] = {
+    Kind.ACCEPTED: (Status.SENT, gettext_lazy("%(service)s accepted it.")),
+    Kind.DEFERRED: (Status.HELD, gettext_lazy("%(service)s refused it for now.")),
+    Kind.UNREACHABLE: (Status.HELD, gettext_lazy("%(service)s could not be reached.")),
+    Kind.DENIED: (Status.FAILED, gettext_lazy("%(service)s denied access.")),
+    Kind.REJECTED: (Status.FAILED, gettext_lazy("%(service)s rejected it.")),
+    Kind.BLOCKED: (Status.FAILED, gettext_lazy("It was stopped before sending.")),
+    Kind.AMBIGUOUS: (
+        Status.UNKNOWN,
+        gettext_lazy("%(service)s gave no clear answer, and may have taken it."),
+    ),
+    Kind.FAILOVER: (Status.QUEUED, gettext_lazy("It moved to the next service, %(service)s.")),
+    Kind.HELD: (Status.HELD, gettext_lazy("It was held until %(service)s is back.")),
+    Kind.LAPSED: (
+        Status.UNKNOWN,
+        gettext_lazy("The process that was handing it to %(service)s went silent."),
+    ),
+}
+_BY_PERSON: dict[str, tuple[str, object]] = {
+    Kind.RESENT: (Status.QUEUED, gettext_lazy("%(who)s resent it.")),
+    Kind.MARKED_SENT: (Status.SENT, gettext_lazy("%(who)s marked it as sent.")),
+    Kind.CANCELED: (Status.CANCELED, gettext_lazy("%(who)s canceled it.")),
+    Kind.RELEASED: (Status.QUEUED, gettext_lazy("%(who)s released it.")),
+}
+_VERDICTS: dict[str, object] = {
+    Status.QUEUED: gettext_lazy("Not sent yet. It is waiting for its next attempt."),
+    Status.SCHEDULED: gettext_lazy("Not sent yet. It is waiting for its time."),
+    Status.SENDING: gettext_lazy("It is being handed to %(service)s."),
+    Status.SENT: gettext_lazy("%(service)s took it for delivery."),
+    Status.HELD: gettext_lazy("Not sent yet. %(service)s is down; it goes out when that is back."),
+    Status.FAILED: gettext_lazy("It was not sent, and will not be tried again."),
+    Status.UNKNOWN: gettext_lazy(
+        "It may or may not have been sent. Ask the recipient, or look for its Message-ID in the "
+        "log of %(service)s. Then resend it or mark it as sent."
+    ),
+    Status.CANCELED: gettext_lazy("It was canceled before it went out."),
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    at: datetime
+    tone: str
+    """The status whose colour it takes."""
+    text: str
+    reply: str = ""
+    times: int = 1
+    until: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Recipient:
+    role: str
+    address: str
+    refusal: str
+    pending: bool
+
+
+class Timeline:
+    def __init__(self, db: Database, email: Email) -> None:
+        self.email = email
+        events = db.rows(Event).filter(email=email)
+        # Sorted by time: by id, a database may walk through every other email's events.
+        self._first = list(events.order_by("at", "pk")[:_AT_EACH_END])
+        last = list(events.order_by("-at", "-pk")[:_AT_EACH_END])
+        self._last = [event for event in reversed(last) if event not in self._first]
+        self._events = self._first + self._last
+        self._skipped = events.count() - len(self._events)
+        self._kinds = {event.kind for event in self._events}
+
+    @property
+    def verdict(self) -> str:
+        email = self.email
+        text = str(_VERDICTS[email.status])
+        if email.status == Status.SENT and Kind.MARKED_SENT in self._kinds:
+            text = _("The service never confirmed it, but a person has marked it as sent.")
+        elif email.status == Status.SENT and email.refused:
+            text = _("%(service)s took it, but not for every recipient.")
+        elif email.status == Status.QUEUED and email.doubted_at:
+            text = _("An earlier attempt may have got through. It is waiting for another.")
+        return text % {"service": email.service}
+
+    @property
+    def reason(self) -> str:
+        """The latest reply, while the email has not gone out."""
+        if self.email.status in (Status.SENT, Status.CANCELED):
+            return ""
+        attempts = [event for event in self._events if event.kind in _BY_SERVICE]
+        return attempts[-1].detail if attempts else ""
+
+    @property
+    def steps(self) -> list[Step]:
+        email = self.email
+        past = [*_fold(self._first), *self._gap(), *_fold(self._last), *self._from_columns()]
+        if email.original_id:
+            origin = _("It was created as a forward.")
+        elif email.source == Source.BACKEND:
+            origin = _("It was handed over by Django.")
+        else:
+            origin = _("It came in through the %(api)s.") % {"api": email.get_source_display()}
+        steps = [Step(email.created_at, Status.QUEUED, origin), *sorted(past, key=lambda s: s.at)]
+        if email.due_at and email.status != Status.SENDING:
+            steps.append(Step(email.due_at, "future", _("The next attempt is due.")))
+        return steps
+
+    def _gap(self) -> Iterator[Step]:
+        if (count := self._skipped) > 0:
+            text = ngettext(
+                "%(n)d more step is not shown.", "%(n)d more steps are not shown.", count
+            )
+            yield Step(self._first[-1].at, "future", text % {"n": count})
+
+    def _from_columns(self) -> Iterator[Step]:
+        email = self.email
+        if email.sent_at and self._kinds.isdisjoint({Kind.ACCEPTED, Kind.MARKED_SENT}):
+            yield _step(Event(at=email.sent_at, kind=Kind.ACCEPTED, service=email.service))
+        if email.repeated_at:
+            held_back = ngettext(
+                "%(n)d repeat was held back.",
+                "%(n)d repeats were held back, the last of them at this time.",
+                email.repeats,
+            ) % {"n": email.repeats}
+            if differing := email.differing_repeats:
+                content = ngettext(
+                    "%(n)d had other content, which was not sent.",
+                    "%(n)d had other content, which was not sent.",
+                    differing,
+                ) % {"n": differing}
+            else:
+                content = _("The content was the same.")
+            yield Step(email.repeated_at, "repeated", f"{held_back} {content}")
+
+
+def _step(event: Event, times: int = 1, until: datetime | None = None) -> Step:
+    tone, text = _BY_PERSON.get(event.kind) or _BY_SERVICE[event.kind]
+    words = str(text) % {"service": event.service, "who": event.detail}
+    reply = "" if event.kind in _BY_PERSON else event.detail
+    return Step(event.at, tone, words, reply, times, until)
+
+
+def _fold(events: list[Event]) -> Iterator[Step]:
+    for _same, group in groupby(events, lambda event: (event.kind, event.service, event.detail)):
+        run = list(group)
+        yield _step(run[0], len(run), run[-1].at)
+
+
+def recipients(email: Email) -> list[Recipient]:
+    refused = {box: f"{code} {text}" for box, (code, text) in (email.refused or {}).items()}
+    pending = set(email.pending or ()) if email.due_at else set()
+    listed, named = [], set()
+    for role, label in [("to", _("To")), ("cc", _("Cc")), ("bcc", _("Bcc"))]:
+        for address in email.addresses.get(role, ()):
+            try:
+                box = mailbox(address)
+            except ValueError:  # A message's own recipients() may have left it out.
+                box = address
+            named.add(box)
+            listed.append(Recipient(label, address, refused.get(box, ""), box in pending))
+    unnamed = [box for box in refused if box not in named]
+    return listed + [Recipient(_("Bcc"), box, refused[box], box in pending) for box in unnamed]
