@@ -20,6 +20,10 @@ _HOLDERS = f"""
     LEFT JOIN {Email._meta.db_table} e ON e.id = k.email_id
     WHERE k.id IN
 """
+_FINISHED = f"""
+    SELECT request_hash, response FROM {IdempotencyKey._meta.db_table}
+    WHERE id = %s AND expires_at > %s AND response IS NOT NULL
+"""
 # Each further round needs another process to claim and free the key in between.
 _CLAIM_ROUNDS = 20
 
@@ -104,20 +108,28 @@ def holders(db: Database, keys: Sequence[Key]) -> list[Holder]:
     return [holder for holder in _read(db, keys) if not (holder.expired or holder.abandoned)]
 
 
+def finished(db: Database, key: Key) -> tuple[str, bytes] | None:
+    """The request hash and the response that `complete` kept: a replay's one cheap read."""
+    digest = db.adapt(IdempotencyKey, "id", key.digest)
+    now = db.adapt(IdempotencyKey, "expires_at", clock.now())
+    rows = db.fetch(Statement(_FINISHED, [digest, now]))
+    return (rows[0][0], bytes(rows[0][1])) if rows else None
+
+
 def claim(db: Database, keys: Sequence[Key], insert: Callable[[], bool]) -> Holder | None:
     """Call `insert`, clearing dead keys out of its way. Return the live holder that stops it."""
     for _ in range(_CLAIM_ROUNDS):
         if insert():
             return None
         for holder in _read(db, keys):
+            if not (holder.abandoned or holder.expired):
+                return holder
             dead = db.rows(IdempotencyKey).filter(pk=holder.digest, token=holder.token)
             if holder.abandoned:
                 dead.delete()
-            elif holder.expired:
+            else:
                 # Checked again, since a lapsed lock's owner may have completed it meanwhile.
                 dead.filter(expires_at__lte=clock.now()).delete()
-            else:
-                return holder
     raise IdempotencyInProgress("Other processes keep claiming and freeing this key.")
 
 
