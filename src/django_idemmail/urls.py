@@ -4,12 +4,14 @@ from django.urls import re_path
 
 from django_idemmail.api import routes
 from django_idemmail.api.emailit.base import EmailitViewSet
+from django_idemmail.api.emailit.schema import SchemaViewSet
 from django_idemmail.api.frontmail.base import FrontmailViewSet
 
 app_name = "idemmail"
 urlpatterns = [
     # Clients do not follow a redirect with a POST, so a trailing slash is simply accepted.
     *routes.patterns(ending="/?"),
+    re_path(r"^v2/openapi\.json$", SchemaViewSet.as_view({"get": "retrieve"}), name="openapi"),
     re_path(r"^v2(?:/|$)", EmailitViewSet.unknown_route()),
     re_path(r"^v1(?:/|$)", FrontmailViewSet.unknown_route()),
 ]

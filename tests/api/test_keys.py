@@ -117,7 +117,7 @@ def test_a_request_whose_lock_was_taken_over_stores_nothing(api, smtp, travel, m
         travel(5 * clock.MINUTE + 1)
         hold(api, "k")
 
-    monkeypatch.setattr("django_idemmail.accept.policy.check_block_list", overtaken)
+    monkeypatch.setattr("django_idemmail.delivery.block_list.check", overtaken)
     assert api.send("k").status_code == 409
     assert (api.credits, Email.objects.count(), IdempotencyKey.objects.count()) == (5, 0, 1)
 

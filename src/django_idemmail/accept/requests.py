@@ -25,7 +25,7 @@ from django_idemmail.exceptions import (
 from django_idemmail.keys import store
 from django_idemmail.keys.derive import Key
 from django_idemmail.keys.store import Holder, Lock
-from django_idemmail.models import Email, Status
+from django_idemmail.models import Email
 
 logger = logging.getLogger("django_idemmail")
 
@@ -215,7 +215,8 @@ class Intake:
                 raise refusal
 
     def _answer_anew(self, holder: Holder) -> bytes:
-        original = self.db.rows(Email).defer("content").filter(pk=holder.email_id).first()
-        if original is None or (original.status == Status.FAILED and holder.response is None):
-            raise IdempotencyInProgress(_IN_PROGRESS)  # It has only just gone; so will its key.
+        emails = self.db.rows(Email).defer("content")
+        original = holder.email_id and emails.filter(pk=holder.email_id).first()
+        if not original:  # The purge has only just taken it, so its key is expiring.
+            raise IdempotencyInProgress(_IN_PROGRESS)
         return self.dialect.answer(original)

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, overload
+from uuid import UUID
 
 from django.core.exceptions import RequestDataTooBig
 from django.core.files.uploadedfile import UploadedFile
@@ -99,7 +100,8 @@ def _key(request: Request, header: str | None, scope: ScopeFunction | None) -> K
             f"Without a login, an idempotency key needs at least {SHORTEST_ANONYMOUS_KEY} "
             "random characters. Use a UUID."
         )
-    return Key.of(KeyKind.EXPLICIT, text, None, "view", owner, text)
+    digest = hashlib.sha256(f"view {text} {owner}".encode(errors="surrogatepass")).digest()
+    return Key(UUID(bytes=digest[:16], version=5), KeyKind.EXPLICIT, text)
 
 
 def _owner(request: Request, scope: ScopeFunction | None) -> str:
@@ -115,7 +117,7 @@ def _owner(request: Request, scope: ScopeFunction | None) -> str:
 def _request_hash(request: Request) -> str:
     http = request._request
     target = (http.method, http.path, http.META.get("QUERY_STRING", ""))
-    described = json.dumps([target, _content(request)], sort_keys=True, default=_plain)
+    described = _ENCODER.encode([target, _content(request)])
     return hashlib.sha256(described.encode()).hexdigest()[:32]
 
 
@@ -126,7 +128,7 @@ def _content(request: Request) -> Any:
         with suppress(RawPostDataException, RequestDataTooBig):
             body = http.body  # Unlike `request.data`, it leaves the view both ways to read.
             with suppress(ValueError, RecursionError):
-                return ["parsed", json.loads(body, parse_float=lambda text: [text, "float"])]
+                return ["parsed", _DECODER.decode(body.decode())]
             return ["raw", body]
     data = request.data
     return ["parsed", dict(data.lists()) if isinstance(data, MultiValueDict) else data]
@@ -142,6 +144,10 @@ def _plain(value: Any) -> str:
     return hashlib.sha256(value).hexdigest() if isinstance(value, bytes) else str(value)
 
 
+_ENCODER = json.JSONEncoder(sort_keys=True, default=_plain)
+_DECODER = json.JSONDecoder(parse_float=lambda text: ["float", text])  # No digit is rounded off.
+
+
 def _pack(response: Any) -> bytes:
     if response.streaming:  # It can be read once, and that is the client's turn.
         return b""
@@ -155,11 +161,15 @@ def _unpack(stored: bytes) -> HttpResponse:
     if not stored:
         raise KeyConflict("This request was processed, but its streamed response was not kept.")
     head, _, body = stored.partition(b"\n")
-    status, headers = json.loads(head)
+    status, headers = json.loads(head.decode())
     return HttpResponse(body, status=status, headers=headers | {"Idempotent-Replayed": "true"})
 
 
 class _Run:
+    # Most requests are new and want to write first, but repeats come in bursts, and a read serves
+    # those alone. So each starts as the last one should have. A wrong guess costs one statement.
+    expect_repeat = False
+
     def __init__(self, request: Request, key: Key) -> None:
         self.request, self.key, self.request_hash = request, key, _request_hash(request)
         self.db = Database()
@@ -168,12 +178,11 @@ class _Run:
 
     def once(self, call: Callable[[], Any]) -> Any:
         lock = self._lock()
-        if isinstance(lock, Holder):
-            if lock.response is None:
-                raise KeyInProgress
-            if lock.request_hash != self.request_hash:
+        if not isinstance(lock, Lock):
+            request_hash, stored = lock
+            if request_hash != self.request_hash:
                 raise KeyConflict
-            return _unpack(lock.response)
+            return _unpack(stored)
         try:
             response = call()
         except Exception:
@@ -191,14 +200,24 @@ class _Run:
             raise
         return response
 
-    def _lock(self) -> Lock | Holder:
+    def _lock(self) -> Lock | tuple[str, bytes]:
+        """The lock, or else the hash and the response of the request that had it."""
+        db, key = self.outside, self.key
         try:
-            return self.outside.guarded(lambda: store.lock(self.outside, self.key))
+            found = db.guarded(
+                lambda: (_Run.expect_repeat and store.finished(db, key)) or store.lock(db, key)
+            )
         except IdempotencyInProgress:
             raise KeyInProgress from None
         except STORE_ERRORS as error:
             logger.error("A request was refused, as its key could not be claimed: %r", error)
             raise StoreUnavailable from error
+        _Run.expect_repeat = not isinstance(found, Lock)
+        if not isinstance(found, Holder):
+            return found
+        if found.response is None:
+            raise KeyInProgress
+        return found.request_hash, found.response
 
     def _rendered(self, response: Any) -> Any:
         if getattr(response, "is_rendered", True):

@@ -147,7 +147,7 @@ class Body(serializers.Serializer):
             data = {name: value for name, value in data.items() if value is not None}
             if len(data) > _MOST_FIELDS:
                 raise serializers.ValidationError({"fields": f"There may be {_MOST_FIELDS}."})
-            absent = [name for name in self.fields if name not in data]
+            absent = list(self.fields.keys() - data.keys())
             for name in data:
                 if name not in self.fields and (
                     close := difflib.get_close_matches(name[:50].lower(), absent, 1, 0.8)

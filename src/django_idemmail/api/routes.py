@@ -1,8 +1,9 @@
 """The routes of both protocols."""
 
+from collections.abc import Callable
 from typing import Any
 
-from django.urls import URLPattern, re_path
+from django.urls import re_path
 from rest_framework.routers import DynamicRoute, Route, SimpleRouter
 
 from django_idemmail.api.emailit import emails, resources
@@ -39,19 +40,14 @@ class _Router(SimpleRouter):
     ]
 
 
-def patterns(*, ending: str, **view_options: Any) -> list[URLPattern]:
-    """`ending` is a regular expression for what may follow a path."""
+def patterns(*, ending: str, adapt: Callable[[Any], Any] = lambda cls: cls) -> list[Any]:
+    """`ending` is a regular expression for what may follow a path. `adapt` may swap a viewset."""
     router = _Router()
     router.trailing_slash = ending
-    router.routes = [route._replace(initkwargs=view_options) for route in router.routes]
     for prefix, viewset in _VIEWSETS.items():
-        router.register(prefix, viewset, basename=prefix.replace("/", "-"))
+        router.register(prefix, adapt(viewset), basename=prefix.replace("/", "-"))
     singles = [
-        re_path(
-            f"^{path}{ending}$",
-            viewset.as_view(actions, **view_options),
-            name=path.replace("/", "-"),
-        )
+        re_path(f"^{path}{ending}$", adapt(viewset).as_view(actions), name=path.replace("/", "-"))
         for path, (viewset, actions) in _SINGLE_ROUTES.items()
     ]
-    return [*singles, *router.urls]  # type: ignore[list-item]
+    return [*singles, *router.urls]

@@ -54,7 +54,7 @@ class ProtocolViewSet(ViewSet):
 
     authentication_classes = permission_classes = throttle_classes = parser_classes = ()
     renderer_classes = ()
-    metadata_class = None
+    metadata_class = versioning_class = None
     schema = None  # Keeps the routes out of the project's own schema.
     lookup_field, lookup_value_regex = "id", "[^/]+"
 
@@ -174,7 +174,7 @@ class ProtocolViewSet(ViewSet):
             def initial(self, request: Any, *args: Any, **kwargs: Any) -> None:
                 raise ApiError(Cause.NOT_FOUND, f"There is no route {request.path[:200]!r}.")
 
-        return UnknownRoute.as_view({"get": "initial"})  # type: ignore[no-any-return]
+        return UnknownRoute.as_view({"get": "initial"})
 
 
 def _limit_headers(allowance: Allowance) -> dict[str, int]:

@@ -1,10 +1,12 @@
 from django.core.exceptions import ValidationError
-from django.core.validators import DomainNameValidator
+from django.core.validators import DomainNameValidator, MaxLengthValidator
 from django.db import models
 from django.utils.encoding import punycode
 from django.utils.translation import gettext_lazy as _
 
 from django_idemmail.models.workspace import Resource
+
+_LONGEST = 253
 
 
 def canonical_domain(name: str) -> str:
@@ -16,7 +18,7 @@ class Domain(Resource):
 
     id_prefix = "dom"
 
-    name = models.CharField(_("name"), max_length=253, help_text=_("Such as example.com."))
+    name = models.CharField(_("name"), max_length=_LONGEST, help_text=_("Such as example.com."))
 
     class Meta:
         verbose_name = _("domain")
@@ -34,7 +36,7 @@ class Domain(Resource):
         try:
             self.name = canonical_domain(self.name)
             DomainNameValidator()(self.name)
-            self._meta.get_field("name").run_validators(self.name)  # Punycode is longer.
+            MaxLengthValidator(_LONGEST)(self.name)  # Punycode is longer than what was typed.
         except (UnicodeError, ValidationError):
             message = _("Enter a domain name, such as example.com.")
             raise ValidationError({"name": message}) from None

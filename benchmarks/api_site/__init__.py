@@ -1,0 +1,1 @@
+"""The site that the `api` suite measures, and the client that loads it."""
