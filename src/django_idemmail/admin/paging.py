@@ -2,7 +2,6 @@ from functools import cached_property
 from typing import Any
 
 from django.core.paginator import Paginator
-from django.db.models import Value
 
 COUNT_AHEAD = 10_000
 
@@ -17,7 +16,8 @@ class CappedPaginator(Paginator):
 
     @cached_property
     def _counted(self) -> int:
-        return self._rows.order_by().values(one=Value(1))[: self._cap + 1].count()
+        # Indexes have this column, so the rows themselves are not read.
+        return self._rows.order_by().values("created_at")[: self._cap + 1].count()
 
     @cached_property
     def count(self) -> int:

@@ -75,8 +75,7 @@ def _key_of(email: Email) -> Key:
 def _hand_off(db: Database, email: Email, *, in_bulk: bool) -> None:
     # Sending many from here could outlast the request, and one that is cut short is `unknown`.
     if not (in_bulk and config().delivery == "inline"):
-        queued = _row(db, email).get()
-        db.after_commit(lambda: handoff.start(db, [queued]))
+        db.after_commit(lambda: handoff.start(db, [email]))
 
 
 def resend(email: Email, by: str, *, in_bulk: bool = False) -> bool:
@@ -103,7 +102,8 @@ def resend(email: Email, by: str, *, in_bulk: bool = False) -> bool:
         if email.key_digest:
             _reclaim_key(db, email)
         _note(db, email, Event.Kind.RESENT, by)
-        _hand_off(db, email, in_bulk=in_bulk)
+        queued = _row(db, email).get()
+    _hand_off(db, queued, in_bulk=in_bulk)
     return True
 
 
@@ -176,7 +176,8 @@ def release(email: Email, by: str, *, in_bulk: bool = False) -> bool:
         db.rows(Outage).filter(pk=email.service).update(probe_at=clock.now())
         _row(db, email).update(token=uuid4())
         _note(db, email, Event.Kind.RELEASED, by)
-        _hand_off(db, email, in_bulk=in_bulk)
+        queued = _row(db, email).get()
+    _hand_off(db, queued, in_bulk=in_bulk)
     return True
 
 
