@@ -97,6 +97,8 @@ def _settle_one(db: Database, job: Job) -> None:
         owned = db.update(Email, values, id=email.pk, token=email.token)
         if owned and (email.status == Status.SENT or not on_its_way):
             close_keys(db, email.pk, email.status)
+        elif owned:  # A lapse may have started their lifetime.
+            store.keep_alive(db, email.pk)
         db.insert(job.events)  # Even a late answer belongs in the history.
     job.events.clear()
 

@@ -207,5 +207,9 @@ def starting_lifetime(db: Database, email_ids: list[UUID]) -> Statement:
     return db.updating(IdempotencyKey, {"expires_at": expiry}, email_id=email_ids, response=None)
 
 
+def keep_alive(db: Database, email_id: UUID) -> None:
+    db.update(IdempotencyKey, {"expires_at": None}, email_id=email_id, response=None)
+
+
 def free(db: Database, email_id: UUID) -> None:
     db.rows(IdempotencyKey).filter(email_id=email_id, response=None).delete()
