@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from email.errors import MessageError
 from typing import Any
+from uuid import uuid4
 
 from django_idemmail.accept.allowance import Allowance
 from django_idemmail.accept.draft import Draft, insert_all
@@ -103,9 +104,9 @@ class Intake:
             self._release([order.lock for order in orders if order.lock])
 
     def _lock(self, orders: list[Order]) -> dict[Order, Holder]:
-        db, holders = self.db, {}
+        db, holders, token = self.db, {}, uuid4()
         keys = [Key.explicit(str(order.key), self.allowance.workspace.pk) for order in orders]
-        claimed = db.guarded(lambda: store.lock_all(db, keys)) if keys else []
+        claimed = db.guarded(lambda: store.lock_all(db, keys, token)) if keys else []
         for order, key, found in zip(orders, keys, claimed, strict=True):
             if isinstance(found, Holder) and found.email_id and found.running and found.overdue:
                 ledger.lapse(db, [found.email_id])  # The backend's process died while sending.

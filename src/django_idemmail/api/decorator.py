@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, overload
 from uuid import UUID
+from uuid import uuid4
 
 from django.core.exceptions import RequestDataTooBig
 from django.core.files.uploadedfile import UploadedFile
@@ -202,10 +203,12 @@ class _Run:
 
     def _lock(self) -> Lock | tuple[str, bytes]:
         """The lock, or else the hash and the response of the request that had it."""
-        db, key = self.outside, self.key
+        db, key, token = self.outside, self.key, uuid4()
         try:
             found = db.guarded(
-                lambda: (_Run.expect_repeat and store.finished(db, key)) or store.lock(db, key)
+                lambda: (
+                    (_Run.expect_repeat and store.finished(db, key)) or store.lock(db, key, token)
+                )
             )
         except IdempotencyInProgress:
             raise KeyInProgress from None

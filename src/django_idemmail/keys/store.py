@@ -133,8 +133,9 @@ def claim(db: Database, keys: Sequence[Key], insert: Callable[[], bool]) -> Hold
     raise IdempotencyInProgress("Other processes keep claiming and freeing this key.")
 
 
-def lock(db: Database, key: Key) -> Lock | Holder:
-    token = uuid4()
+def lock(db: Database, key: Key, token: UUID | None = None) -> Lock | Holder:
+    """Safe to repeat with the same `token`."""
+    token = token or uuid4()
     row = row_for(key, token=token, expires_at=clock.after(config().lock_timeout))
     holder = claim(db, [key], lambda: bool(db.insert([row], ignore_taken=True)))
     # The token matches if an earlier try was committed but its answer was lost.
@@ -158,18 +159,18 @@ def release(db: Database, lock: Lock) -> None:
     db.rows(IdempotencyKey).filter(pk=lock.key.digest, token=lock.token, response=None).delete()
 
 
-def lock_all(db: Database, keys: Sequence[Key]) -> list[Lock | Holder]:
+def lock_all(db: Database, keys: Sequence[Key], token: UUID) -> list[Lock | Holder]:
     """`lock` for distinct keys, in a few statements."""
     if len(keys) < 2:
-        return [lock(db, key) for key in keys]
-    token, expires_at = uuid4(), clock.after(config().lock_timeout)
+        return [lock(db, key, token) for key in keys]
+    expires_at = clock.after(config().lock_timeout)
     rows = [row_for(key, token=token, expires_at=expires_at) for key in keys]
     # In one order and one transaction: of two equal batches, one gets every key.
     with db.atomic():
         if db.insert(sorted(rows, key=lambda row: row.pk), ignore_taken=True) == len(rows):
             return [Lock(key, token) for key in keys]
         live = {holder.digest: holder for holder in holders(db, keys)}
-        found = [live.get(key.digest) or lock(db, key) for key in keys]
+        found = [live.get(key.digest) or lock(db, key, token) for key in keys]
     return [
         Lock(key, token) if one.token == token else one
         for key, one in zip(keys, found, strict=True)
