@@ -12,7 +12,7 @@ from django_idemmail.message.rebuild import MODERN_EMAIL_API, RebuiltMessage
 from django_idemmail.message.snapshot import FILE, Snapshot
 
 _MIMETYPE = re.compile(r"(text|image|application|audio|video)/[\w.+-]+", re.ASCII)
-_CUSTOM_HEADER = re.compile(r"(X|List)(-[A-Za-z0-9]+)+")
+_CUSTOM_HEADER = re.compile(r"(X|List)-[A-Za-z0-9-]{1,64}")  # A longer name may not fold.
 _LINE_ENDS: dict[str, Any] = {} if MODERN_EMAIL_API else {"linesep": "\r\n"}
 
 
