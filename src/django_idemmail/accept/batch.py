@@ -24,6 +24,7 @@ logger = logging.getLogger("django_idemmail")
 
 # Signal receivers may send keyed mail of their own, but not without end.
 _DEEPEST_NESTING = 3
+_QUEUED_PER_COMMIT = 100
 
 
 class Batch:
@@ -38,6 +39,7 @@ class Batch:
             or self._nesting >= _DEEPEST_NESTING
             or error_mail.sending_error_mail.get()
         )
+        self._gathered: list[Submission] = []
         self._contested: list[Submission] = []
         self._queued: list[Submission] = []
 
@@ -51,6 +53,7 @@ class Batch:
             for message in messages:
                 if message.recipients():
                     self._alone(partial(self._take, message))
+            self._queue_gathered()
             self._runner.finish()
             self._await_contested()
 
@@ -67,8 +70,30 @@ class Batch:
         if not self._only_error_mail:
             submission = Submission(message, self.route, self._db)
             if submission.naming.named or not self._nesting:
+                if submission.may_share_a_commit:
+                    return self._gather(submission)
+                self._queue_gathered()  # Of two messages with one key, the first wins.
                 return self._submit(submission, may_wait=True)
         self.sent += error_mail.send(message, self.route)
+
+    def _gather(self, submission: Submission) -> None:
+        self._gathered.append(submission)
+        if len(self._gathered) == _QUEUED_PER_COMMIT:
+            self._queue_gathered()
+
+    def _queue_gathered(self) -> None:
+        gathered, self._gathered = self._gathered, []
+        together = len(gathered) > 1 and Submission.queue_together(gathered)
+        for submission in gathered:
+            if together:
+                self._note_queued(submission)
+            else:
+                self._alone(partial(self._submit, submission, may_wait=True))
+
+    def _note_queued(self, submission: Submission) -> None:
+        submission.report(reports.result_of(submission.draft.email))
+        self._queued.append(submission)
+        self.sent += 1
 
     def _submit(self, submission: Submission, *, may_wait: bool) -> None:
         self._runner.make_room()
@@ -80,9 +105,7 @@ class Batch:
             submission.forget()
             raise
         if holder is None and submission.queued:
-            submission.report(reports.result_of(submission.draft.email))
-            self._queued.append(submission)
-            self.sent += 1
+            self._note_queued(submission)
         elif holder is None:
             self._start(submission, recorded=True)
         # Waiting inside a transaction would, on SQLite, keep the holder from ever finishing.

@@ -99,13 +99,7 @@ class Draft:
         if not self.keys:  # The row is there already if an earlier try lost only its answer.
             db.insert_unless_taken([self.email], self.further_recipients())
             return None
-        keys = [store.row_for(key, email_id=self.email.pk) for key in self.keys]
-        return claims.claim(
-            db,
-            self.email,
-            self.keys,
-            lambda: db.insert_unless_taken(keys, [self.email], self.further_recipients()),
-        )
+        return claims.claim(db, self.email, self.keys, lambda: insert_with_keys(db, [self]))
 
     def store_unclaimed(self, db: Database) -> None:
         """Inside the caller's transaction, where a claim could deadlock against its rows."""
@@ -117,6 +111,16 @@ class Draft:
         with db.atomic():
             insert_all(db, [self])
             db.insert([Event(email_id=self.email.pk, kind=Event.Kind.BLOCKED, detail=reason)])
+
+
+def insert_with_keys(db: Database, drafts: Sequence[Draft]) -> bool:
+    """Store the emails and their keys or, if any key is taken, nothing."""
+    keys = [store.row_for(key, email_id=draft.email.pk) for draft in drafts for key in draft.keys]
+    return db.insert_unless_taken(
+        sorted(keys, key=lambda row: row.pk),  # In one order, so that two batches cannot deadlock.
+        [draft.email for draft in drafts],
+        [row for draft in drafts for row in draft.further_recipients()],
+    )
 
 
 def insert_all(db: Database, drafts: Sequence[Draft]) -> None:

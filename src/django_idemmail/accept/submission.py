@@ -1,12 +1,13 @@
 """One message given to the backend: which keys it has, and whether it goes now or is queued."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from django.db import InterfaceError, OperationalError
 
-from django_idemmail.accept.draft import Draft
+from django_idemmail.accept.draft import Draft, insert_with_keys
 from django_idemmail.conf import config
 from django_idemmail.database import STORE_ERRORS, Database, Statement
 from django_idemmail.delivery import claims, reports
@@ -84,10 +85,41 @@ class Submission:
         if self.deferred:
             draft.store_unclaimed(db)
             return None
-        if self.queued and not self.naming.named and db.connection.vendor != "sqlite":
-            db.fetch(Statement("SELECT 1", []))  # A server that is gone already leaves no doubt.
-            self._perhaps_queued = True
+        self._before_commit([self])
         return draft.claim(db)
+
+    @property
+    def may_share_a_commit(self) -> bool:
+        return self.queued and not self.naming.opted_out and not self._worth_a_look()
+
+    @classmethod
+    def queue_together(cls, submissions: Sequence["Submission"]) -> bool:
+        """Queue all in one commit. After False, `store()` finds out what is wrong with which."""
+        db, drafts = submissions[0].db, [submission.draft for submission in submissions]
+
+        def queue() -> bool:
+            for submission in submissions:
+                submission._derive_keys()
+                submission.draft.vet()
+                submission.draft.queue()
+            if not all(draft.keys for draft in drafts):  # Only a key makes a repeat harmless.
+                return False
+            cls._before_commit(submissions)
+            return insert_with_keys(db, drafts)
+
+        try:
+            return db.guarded(queue)
+        except (*STORE_ERRORS, IdempotencyConflict, ValueError):
+            return False
+
+    @staticmethod
+    def _before_commit(submissions: Sequence["Submission"]) -> None:
+        db = submissions[0].db
+        guessed = [one for one in submissions if one.queued and not one.naming.named]
+        if guessed and db.connection.vendor != "sqlite":
+            db.fetch(Statement("SELECT 1", []))  # A server that is gone already leaves no doubt.
+            for submission in guessed:
+                submission._perhaps_queued = True
 
     def _derive_keys(self) -> None:
         draft = self.draft

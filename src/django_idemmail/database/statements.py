@@ -39,9 +39,8 @@ def insert(
     """Insert rows of one model; with `source`, one row, and only if that relation has one."""
     model = type(rows[0])
     states = [vars(row) for row in rows]
-    columns = [
-        column for column in _fields(model) if len(rows) > 1 or states[0][column] is not None
-    ]
+    filled = {name for state in states for name, value in state.items() if value is not None}
+    columns = [column for column in _fields(model) if column in filled]
     params = [adapt(connection, model, name, state[name]) for state in states for name in columns]
     marks = placeholders(len(columns))
     values = (

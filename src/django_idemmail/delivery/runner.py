@@ -29,6 +29,8 @@ logger = logging.getLogger("django_idemmail")
 
 sends_running: ContextVar[int] = ContextVar("idemmail_sends_running", default=0)
 _RETEST_CONNECTION_LIMIT_AFTER = 30
+# While there is room for more attempts, results gather for so long, to be written in one commit.
+_GATHER_RESULTS_FOR = 0.01
 _LOCK_LAPSED = Outcome(Verdict.DEFERRED, reply="The lock lapsed before the attempt began.")
 
 
@@ -51,6 +53,7 @@ class Runner:
         self._waiting: list[tuple[float, int, Job]] = []
         self._order = itertools.count()
         self._concluded: list[Job] = []
+        self._write_down_by = 0.0
         self._winding_down = False
 
     def __enter__(self) -> Self:
@@ -87,13 +90,15 @@ class Runner:
     def make_room(self) -> None:
         if self._limit < self._most and time.monotonic() > self._limit_until:
             self._limit = self._most
+        if time.monotonic() >= self._write_down_by and not self._results.empty():
+            self._take_results(0)
         while not self.has_room:
             self.step()
 
     def start(self, job: Job, *, begun: bool = False) -> None:
         """With `begun`, the claim has already committed to the first attempt."""
         self._attempt(job, begun=begun)
-        if self._concluded or not self._results.empty():
+        if self._concluded:
             self._take_results(0)
 
     def finish(self) -> None:
@@ -142,6 +147,7 @@ class Runner:
             self._threads.submit(self._transmit, job, self._carriers[service], crowded)
         else:
             self._transmit(job, self._carriers[service], False)
+            self._take_results(0)
 
     def _begin(self, job: Job) -> bool:
         if not job.recorded:
@@ -221,6 +227,7 @@ class Runner:
 
     def _write_down(self) -> None:
         jobs, self._concluded = self._concluded, []
+        self._write_down_by = time.monotonic() + _GATHER_RESULTS_FOR
         if recorded := [job for job in jobs if job.recorded]:
             try:
                 self.db.guarded(lambda: ledger.settle(self.db, recorded), patience=self._patience)
