@@ -8,7 +8,6 @@ from django.db import connections, router, transaction
 from django.db.models import Model, QuerySet
 
 from django_idemmail.database import companion, statements
-from django_idemmail.database.binding import bind_large_values_on_server
 from django_idemmail.database.statements import Statement
 from django_idemmail.models import Email
 
@@ -113,8 +112,15 @@ class Database:
             return int(cursor.rowcount)
 
     def _execute_insert(self, statement: Statement) -> int:
+        """With psycopg 3, the values travel beside the SQL, where Django would write them into it.
+
+        That spares quoting and parsing them, attachments above all. It suits an INSERT, whose
+        values take their types from the columns, and prepares nothing that could upset a pooler.
+        """
+        driver = self.connection.Database  # type: ignore[attr-defined]
         with self.connection.cursor() as cursor:
-            bind_large_values_on_server(cursor, statement.params)
+            if driver.__name__ == "psycopg":
+                cursor.cursor = driver.Cursor(self.connection.connection)
             cursor.execute(*statement)
             return int(cursor.rowcount)
 
