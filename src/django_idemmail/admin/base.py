@@ -6,6 +6,7 @@ from typing import Any
 from django.contrib import admin
 from django.contrib.admin.views.main import PAGE_VAR
 from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest
 from django.template.response import TemplateResponse
@@ -21,7 +22,7 @@ TEMPLATES = "admin/django_idemmail"
 
 
 def permitted(request: HttpRequest, codename: str) -> bool:
-    return request.user.has_perm(f"django_idemmail.{codename}")  # type: ignore[attr-defined]
+    return request.user.has_perm(f"django_idemmail.{codename}")
 
 
 def badge(kind: str, label: object) -> str:
@@ -42,7 +43,9 @@ class BaseAdmin(admin.ModelAdmin):
 
     def get_paginator(
         self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any
-    ) -> CappedPaginator:
+    ) -> Paginator:
+        if queryset.model is not self.model:  # An object's entries in the admin log.
+            return super().get_paginator(request, queryset, per_page, *args, **kwargs)
         page = request.GET.get(PAGE_VAR, "")
         current = int(page) if page.isdecimal() and len(page) < 10 else 1
         return CappedPaginator(queryset, per_page, max(current, 1))

@@ -53,12 +53,14 @@ class EmailPage(HistoryAdmin):
             "email",
             title=email.subject or _("(no subject)"),
             email=email,
+            standing=timeline.standing(email),
             buttons=self.buttons(request, email),
             timeline=timeline.Timeline(db, email),
             recipients=timeline.recipients(email),
             overdue=row.filter(monitoring.overdue()).exists(),
-            workspace=db.rows(Workspace).filter(pk=email.workspace_id).first(),
-            forwarded=related.filter(pk=email.original_id).first(),
+            workspace=email.workspace_id
+            and db.rows(Workspace).filter(pk=email.workspace_id).first(),
+            forwarded=email.original_id and related.filter(pk=email.original_id).first(),
             forwards=forwards[:_RELATED_LISTED],
             more_forwards=len(forwards) > _RELATED_LISTED,
             namesakes=list(namesakes[:_RELATED_LISTED]) if email.key_digest else [],
@@ -68,6 +70,8 @@ class EmailPage(HistoryAdmin):
         )
 
     def _about_key(self, request: HttpRequest, db: Database, email: Email) -> dict[str, Any]:
+        if email.key_digest is None:
+            return {}
         keys = db.rows(IdempotencyKey).filter(pk=email.key_digest, email=email)
         live = keys.exclude(expires_at__lte=clock.now())
         key = live.values("expires_at", releasable=decisions.key_releasable()).first()

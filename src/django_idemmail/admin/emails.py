@@ -7,22 +7,21 @@ from django.contrib.admin.views.main import ChangeList
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html
-from django.utils.translation import gettext
+from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from django_idemmail import monitoring
-from django_idemmail.admin import filters, search
+from django_idemmail.admin import filters, search, timeline
 from django_idemmail.admin.base import badge, permitted
 from django_idemmail.admin.email_actions import EMAIL_ACTIONS
 from django_idemmail.admin.email_page import EmailPage
 from django_idemmail.database import Database
-from django_idemmail.models import Email, KeyKind, Status
+from django_idemmail.models import Email, KeyKind
 
 _LISTED = (
     *("status", "subject", "addresses", "recipient", "refused", "created_at", "queued_at"),
     *("key_kind", "key_label", "repeats"),
 )
-_STATUSES = dict(Status.choices)
 _KINDS = dict(KeyKind.choices)
 
 
@@ -36,7 +35,7 @@ class EmailList(ChangeList):
 
 
 class EmailAdmin(EmailPage):
-    list_display = ["state", "title", "to", "key_used", "repeat_count", "created_at"]
+    list_display = ["state", "title", "to", "key_used", "created_at"]
     list_display_links = ["title"]
     list_filter = [
         filters.StatusFilter,
@@ -81,9 +80,11 @@ class EmailAdmin(EmailPage):
 
     @admin.display(description=_("status"))
     def state(self, email: Email) -> str:
-        if email.status == Status.SENT and email.refused:
-            return badge(Status.HELD, _("Partly sent"))
-        return badge(email.status, _STATUSES[email.status])
+        shown = badge(*timeline.standing(email))
+        if not email.repeats:
+            return shown
+        repeats = ngettext("%(n)d repeat", "%(n)d repeats", email.repeats) % {"n": email.repeats}
+        return format_html("{} {}", shown, badge("repeated", repeats))
 
     @admin.display(description=_("subject"))
     def title(self, email: Email) -> str:
@@ -103,7 +104,3 @@ class EmailAdmin(EmailPage):
         if email.key_kind:
             return format_html('<span class="quiet">{}</span>', _KINDS[email.key_kind])
         return None
-
-    @admin.display(description=_("repeats"), empty_value="")
-    def repeat_count(self, email: Email) -> str | None:
-        return badge("repeated", email.repeats) if email.repeats else None

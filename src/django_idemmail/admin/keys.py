@@ -14,6 +14,8 @@ from django_idemmail.admin.history import HistoryAdmin
 from django_idemmail.delivery import decisions
 from django_idemmail.models import Email, IdempotencyKey, Status
 
+_COLUMNS = ("name", "state", "kind", "workspace", "held_for", "expires_at")
+
 RELEASE = Action(
     "release",
     _("Release key"),
@@ -29,10 +31,10 @@ RELEASE = Action(
 
 
 class IdempotencyKeyAdmin(HistoryAdmin):
-    list_display = ["name", "state", "kind", "workspace", "held_for", "created_at", "expires_at"]
+    list_display = _COLUMNS
     list_filter = [filters.KindFilter, filters.WorkspaceFilter]
     list_select_related = ["workspace"]
-    fields = readonly_fields = [*list_display, "id"]
+    fields = readonly_fields = (*_COLUMNS, "created_at", "id")
     ordering = ["-created_at"]
     search_help_text = _("Key, digest or an email's id")
     find = staticmethod(search.find_keys)

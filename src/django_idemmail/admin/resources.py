@@ -39,7 +39,7 @@ class ApiAdmin(BaseAdmin):
 
 
 class ResourceAdmin(ApiAdmin):
-    list_filter: Any = [filters.WorkspaceFilter]
+    list_filter = [filters.WorkspaceFilter]
     list_select_related = ["workspace"]
     ordering = ["-pk"]
     search_fields = ["name"]

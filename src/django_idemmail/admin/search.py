@@ -74,17 +74,15 @@ def find_emails(emails: QuerySet[Email], term: Term) -> Found:
     if term.only_text:
         return Found(emails.filter(in_text))
     db = Database()
-    exact = _exactly(db, term)
+    rows, any_found = _narrow(emails, _exactly(db, term))
     if term.addresses or term.ids:
-        rows, any_found = _narrow(emails, exact)
         return Found(rows, unread_text=not any_found)
-    if len(term.text.split()) > 1:
-        rows, any_found = _narrow(emails, exact)
-        return Found(rows if any_found else emails.filter(in_text), unread_text=any_found)
+    if any_found:
+        return Found(rows, unread_text=True)
     times = db.rows(Email).order_by("-created_at").values_list("created_at", flat=True)
-    horizon = next(iter(times[RECENT : RECENT + 1]), None)
-    recent = Q(created_at__gt=horizon) if horizon else Q()
-    return Found(_narrow(emails, exact | (recent & in_text))[0], unread_text=bool(horizon))
+    if len(term.text.split()) > 1 or not (horizon := list(times[RECENT : RECENT + 1])):
+        return Found(emails.filter(in_text))
+    return Found(_narrow(emails, in_text & Q(created_at__gt=horizon[0]))[0], unread_text=True)
 
 
 def _exactly(db: Database, term: Term) -> Q:

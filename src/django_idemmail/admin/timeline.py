@@ -17,21 +17,21 @@ _AT_EACH_END = 40
 
 Kind = Event.Kind
 _BY_SERVICE: dict[str, tuple[str, object]] = {
-    Kind.ACCEPTED: (Status.SENT, gettext_lazy("%(service)s accepted it.")),
-    Kind.DEFERRED: (Status.HELD, gettext_lazy("%(service)s refused it for now.")),
-    Kind.UNREACHABLE: (Status.HELD, gettext_lazy("%(service)s could not be reached.")),
-    Kind.DENIED: (Status.FAILED, gettext_lazy("%(service)s denied access.")),
-    Kind.REJECTED: (Status.FAILED, gettext_lazy("%(service)s rejected it.")),
+    Kind.ACCEPTED: (Status.SENT, gettext_lazy("“%(service)s” accepted it.")),
+    Kind.DEFERRED: (Status.HELD, gettext_lazy("“%(service)s” refused it for now.")),
+    Kind.UNREACHABLE: (Status.HELD, gettext_lazy("“%(service)s” could not be reached.")),
+    Kind.DENIED: (Status.FAILED, gettext_lazy("“%(service)s” denied access.")),
+    Kind.REJECTED: (Status.FAILED, gettext_lazy("“%(service)s” rejected it.")),
     Kind.BLOCKED: (Status.FAILED, gettext_lazy("It was stopped before sending.")),
     Kind.AMBIGUOUS: (
         Status.UNKNOWN,
-        gettext_lazy("%(service)s gave no clear answer, and may have taken it."),
+        gettext_lazy("“%(service)s” gave no clear answer, and may have taken it."),
     ),
-    Kind.FAILOVER: (Status.QUEUED, gettext_lazy("It moved to the next service, %(service)s.")),
-    Kind.HELD: (Status.HELD, gettext_lazy("It was held until %(service)s is back.")),
+    Kind.FAILOVER: (Status.QUEUED, gettext_lazy("It moved to the next service, “%(service)s”.")),
+    Kind.HELD: (Status.HELD, gettext_lazy("It was held until “%(service)s” is back.")),
     Kind.LAPSED: (
         Status.UNKNOWN,
-        gettext_lazy("The process that was handing it to %(service)s went silent."),
+        gettext_lazy("The process that was handing it to “%(service)s” went silent."),
     ),
 }
 _BY_PERSON: dict[str, tuple[str, object]] = {
@@ -43,13 +43,15 @@ _BY_PERSON: dict[str, tuple[str, object]] = {
 _VERDICTS: dict[str, object] = {
     Status.QUEUED: gettext_lazy("Not sent yet. It is waiting for its next attempt."),
     Status.SCHEDULED: gettext_lazy("Not sent yet. It is waiting for its time."),
-    Status.SENDING: gettext_lazy("It is being handed to %(service)s."),
-    Status.SENT: gettext_lazy("%(service)s took it for delivery."),
-    Status.HELD: gettext_lazy("Not sent yet. %(service)s is down; it goes out when that is back."),
+    Status.SENDING: gettext_lazy("It is being handed to “%(service)s”."),
+    Status.SENT: gettext_lazy("“%(service)s” took it for delivery."),
+    Status.HELD: gettext_lazy(
+        "Not sent yet. “%(service)s” is down; it goes out when that is back."
+    ),
     Status.FAILED: gettext_lazy("It was not sent, and will not be tried again."),
     Status.UNKNOWN: gettext_lazy(
         "It may or may not have been sent. Ask the recipient, or look for its Message-ID in the "
-        "log of %(service)s. Then resend it or mark it as sent."
+        "log of “%(service)s”. Then resend it or mark it as sent."
     ),
     Status.CANCELED: gettext_lazy("It was canceled before it went out."),
 }
@@ -93,15 +95,18 @@ class Timeline:
         if email.status == Status.SENT and Kind.MARKED_SENT in self._kinds:
             text = _("The service never confirmed it, but a person has marked it as sent.")
         elif email.status == Status.SENT and email.refused:
-            text = _("%(service)s took it, but not for every recipient.")
+            text = _("“%(service)s” took it, but not for every recipient.")
         elif email.status == Status.QUEUED and email.doubted_at:
             text = _("An earlier attempt may have got through. It is waiting for another.")
         return text % {"service": email.service}
 
     @property
     def reason(self) -> str:
-        """The latest reply, while the email has not gone out."""
-        if self.email.status in (Status.SENT, Status.CANCELED):
+        """The latest reply, while somebody has not got the email."""
+        if self.email.status == Status.SENT:
+            refused = (self.email.refused or {}).items()
+            return "\n".join(f"{box}: {code} {text}" for box, (code, text) in refused)
+        if self.email.status == Status.CANCELED:
             return ""
         attempts = [event for event in self._events if event.kind in _BY_SERVICE]
         return attempts[-1].detail if attempts else ""
@@ -160,6 +165,13 @@ def _fold(events: list[Event]) -> Iterator[Step]:
     for _same, group in groupby(events, lambda event: (event.kind, event.service, event.detail)):
         run = list(group)
         yield _step(run[0], len(run), run[-1].at)
+
+
+def standing(email: Email) -> tuple[str, object]:
+    """The tone and the words of an email's badge."""
+    if email.status == Status.SENT and email.refused:
+        return Status.HELD, _("Partly sent")
+    return email.status, Status(email.status).label
 
 
 def recipients(email: Email) -> list[Recipient]:

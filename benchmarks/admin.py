@@ -1,0 +1,84 @@
+"""The admin's pages over a month of a million emails, beside django-post-office's."""
+
+from functools import partial
+
+from django.contrib.auth.models import User
+from django.db import connection
+from django.test import Client
+
+from benchmarks.harness import history
+from benchmarks.harness.measure import interleave, timed
+from benchmarks.harness.report import Comparison, Table, duration
+from django_idemmail.keys.derive import Key
+from django_idemmail.models import Email
+
+SETTINGS = "benchmarks.admin_site.settings"
+OURS, THEIRS = "/admin/django_idemmail/", "/admin/post_office/email/"
+PEER = "post-office"
+
+
+def run(quick):
+    count = 50_000 if quick else 1_000_000
+    history.fill_ours(count)
+    history.fill_post_office(count)
+    client = Client()
+    client.force_login(User.objects.create_superuser("admin"))
+    medians = partial(_medians, client, rounds=5 if quick else 11)
+    # Its subject and key hold the same number, so each admin can be asked for the same email.
+    email = Email.objects.filter(key_kind="explicit", status="sent").order_by("created_at")[5000]
+    email.key_digest = Key.explicit(email.key, None).digest  # SQL could only make one up.
+    email.save(update_fields=["key_digest"])
+
+    table = Comparison(f"The admin with {count:,} emails")
+    ours, theirs, overview = medians(
+        (f"{OURS}email/", "Your order"), (THEIRS, "Your order"), (f"{OURS}overview/", "Sent")
+    )
+    table.costs("List", ours, PEER, theirs, at_most=1)
+    table.costs("Overview", overview, "our list", ours, at_most=2)
+    number = email.subject.split()[-1]
+    for case, our_term, their_term, expected in [
+        ("Search by recipient", email.recipient, email.recipient, email.subject),
+        ("Search by key", email.key, number, email.subject),
+        ("Search by id", email.pk, number, email.subject),
+        ("Search by recipient, no hit", "nobody@example.com", "nobody@example.com", "0 results"),
+        ("Search by key, no hit", "refund-7", "refund-7", "0 results"),
+        ("Search by subject", email.subject, email.subject, email.subject),
+    ]:
+        ours, theirs = medians(
+            (f"{OURS}email/?q={our_term}", expected), (f"{THEIRS}?q={their_term}", expected)
+        )
+        table.faster(case, ours, PEER, theirs, at_least=None if "subject" in case else 5)
+
+    table = Table("Each of our pages", "Page", "Time", "Queries")
+    for name, page in [
+        ("Overview", "overview/"),
+        ("List", "email/"),
+        ("List of failed mail", "email/?status=failed"),
+        ("List of repeated mail", "email/?repeated=yes"),
+        ("List by a service that took no mail", "email/?service=backup"),
+        ("One email", f"email/{email.pk}/change/"),
+        ("Keys", "idempotencykey/"),
+    ]:
+        table.row(name, duration(*medians((OURS + page, ""))), _queries(client, OURS + page))
+
+
+def _medians(client, *pages, rounds):
+    """Each page is a URL and some text that it must hold. A first, untimed load checks that."""
+    for url, expected in pages:
+        response = client.get(url)
+        if response.status_code != 200 or expected not in response.text:
+            raise AssertionError(f"{url} does not show {expected!r}.")
+    loads = {url: partial(timed, partial(client.get, url)) for url, _ in pages}
+    return list(interleave(loads, rounds).values())
+
+
+def _queries(client, url):
+    made = []
+
+    def note(execute, sql, *args):
+        made.append(sql)
+        return execute(sql, *args)
+
+    with connection.execute_wrapper(note):
+        client.get(url)
+    return len(made)

@@ -1,0 +1,1 @@
+"""An app for a project unlike the default one: own user model, router and admin site."""
