@@ -11,21 +11,27 @@ from django_idemmail.message.addresses import is_plain, mailbox
 
 MOST_ADDRESSES = 50
 # Python's parser slows down badly on long input.
-_LONGEST_LIST = 10_000
+_LONGEST_HEADER = 10_000
 _LINE_BREAK_OR_CONTROL = re.compile("[\0-\x08\n-\x1f\x7f\x85\u2028\u2029]")
-_AddressHeader = HeaderRegistry()["to"]
+_AddressHeader, _TextHeader = HeaderRegistry()["to"], HeaderRegistry()["subject"]
 
 
 def check_one_line(text: str) -> str:
+    if len(text) > _LONGEST_HEADER:
+        raise ValueError(f"A header may have {_LONGEST_HEADER} characters.")
     if found := _LINE_BREAK_OR_CONTROL.search(text):
         raise ValueError(f"A header cannot hold a line break or control character ({found[0]!r}).")
+    # Python decodes an encoded word, such as =?utf-8?q?=0A?=, and may write out what it hid.
+    if "=?" in text and (decoded := str(_TextHeader("Subject", text))) != text:
+        if "=?" in decoded and str(_TextHeader("Subject", decoded)) != decoded:
+            raise ValueError("A header cannot hold one encoded word inside another.")
+        check_one_line(decoded)
     return text
 
 
 def split(text: str) -> list[Address]:
     """The entries of a comma-separated list, whose mailboxes are yet to be checked."""
-    if len(check_one_line(text)) > _LONGEST_LIST:
-        raise ValueError(f"A list of addresses may have {_LONGEST_LIST} characters.")
+    check_one_line(text)
     try:
         header = _AddressHeader("To", text)
     except Exception as error:  # The parser fails in many ways on unfinished forms.

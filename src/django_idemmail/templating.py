@@ -193,7 +193,7 @@ def _fill_addresses(source: str, variables: Mapping[str, Any]) -> list[str]:
 _FILLERS: dict[str, Callable[[str, Mapping[str, Any]], Any]] = {
     "from_email": lambda source, variables: next(iter(_fill_addresses(source, variables)), ""),
     "to": _fill_addresses,
-    "subject": lambda source, variables: _substitute(source, variables, _one_line),
+    "subject": lambda source, variables: _one_line(_substitute(source, variables)),
     "html": lambda source, variables: _substitute(source, variables, html.escape),
     "text": _substitute,
 }

@@ -1,6 +1,11 @@
+from contextlib import suppress
+
 import pytest
+import requests
 
 from tests.api.support import Api
+from tests.support.processes import wait_until
+from tests.support.redis import free_port
 
 
 @pytest.fixture
@@ -9,3 +14,35 @@ def api(db, smtp):
     client = Api()
     client.add_template()
     return client
+
+
+@pytest.fixture
+def live(transactional_db, smtp):
+    """As `api`, but committed, so that a server can see it."""
+    client = Api()
+    client.add_template()
+    return client
+
+
+@pytest.fixture
+def gunicorn(processes):
+    """Start gunicorn, and return its URL. Keyword arguments override Django settings."""
+    servers = []
+
+    def start(*options, interface="wsgi", **settings):
+        address = f"127.0.0.1:{free_port()}"
+        application = f"django.core.{interface}:get_{interface}_application()"
+        options += ("--preload", "--log-level=warning", f"--bind={address}")
+        servers.append(processes.python("-m", "gunicorn", application, *options, **settings))
+        wait_until(lambda: _answers(f"http://{address}/v2"))
+        return f"http://{address}"
+
+    yield start
+    for server in servers:  # Killing it would orphan its workers.
+        server.terminate()
+        server.wait()
+
+
+def _answers(url):
+    with suppress(requests.ConnectionError):
+        return requests.get(url).status_code == 404

@@ -4,6 +4,9 @@ import json
 
 from django.test import Client
 
+from django_idemmail.database import Database
+from django_idemmail.keys import store
+from django_idemmail.keys.derive import Key
 from django_idemmail.models import ApiKey, Template
 from tests.support.factories import WorkspaceFactory
 
@@ -76,6 +79,11 @@ class Api:
     def credits(self):
         self.workspace.refresh_from_db()
         return self.workspace.credits
+
+
+def hold(api, key):
+    """Lock a key, as a request does that is still running."""
+    return store.lock(Database(), Key.explicit(key, api.workspace.pk))
 
 
 def created(response):

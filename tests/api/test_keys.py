@@ -5,19 +5,11 @@ import json
 import pytest
 
 from django_idemmail import clock
-from django_idemmail.database import Database
 from django_idemmail.delivery import decisions
 from django_idemmail.exceptions import IdempotencyConflict
-from django_idemmail.keys import store
-from django_idemmail.keys.derive import Key
 from django_idemmail.models import Email, IdempotencyKey, Status, Template
-from tests.api.support import RECEIPT, Api, created, parcel, refusal
+from tests.api.support import RECEIPT, Api, created, hold, parcel, refusal
 from tests.support import mail
-
-
-def hold(api, key):
-    """Lock a key, as a request does that is still running."""
-    return store.lock(Database(), Key.explicit(key, api.workspace.pk))
 
 
 def test_a_repeat_gets_the_first_answer_and_sends_nothing(api, smtp):

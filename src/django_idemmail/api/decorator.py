@@ -7,8 +7,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, overload
-from uuid import UUID
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from django.core.exceptions import RequestDataTooBig
 from django.core.files.uploadedfile import UploadedFile

@@ -123,6 +123,9 @@ class _ProtocolSchema(AutoSchema):
         name = f"{version}_{noun}_{view.action}".replace("-", "_")
         return f"{name}_by_patch" if self.method == "PATCH" else name
 
+    def _is_list_view(self, serializer: Any = None) -> bool:
+        return False  # A list is an object here, and is described in full.
+
     def get_tags(self) -> list[str]:
         return ["/".join(self.path.split("/")[1:3])]
 

@@ -1,5 +1,6 @@
 """What every route of both protocols does alike, whatever the project's DRF settings are."""
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -25,24 +26,27 @@ from django_idemmail.database import STORE_ERRORS, Database
 from django_idemmail.delivery import handoff
 from django_idemmail.models import Email, Scope
 
+logger = logging.getLogger("django_idemmail")
+
 
 class Answer(HttpResponse):
-    """JSON that starts the delivery of `emails` once the server has sent it."""
+    """JSON that calls `afterwards` once the server has sent it."""
 
     def __init__(self, data: Any, status: int = 200) -> None:
         body = data if isinstance(data, bytes) else wire.dumps(data)
         super().__init__(body, content_type="application/json", status=status)
         self["Content-Length"] = len(body)  # The client must not wait for the connection to end.
         self["Cache-Control"] = "no-store"
-        self.emails: list[Email] = []
+        self.afterwards: Callable[[], None] | None = None
 
     def close(self) -> None:
         # Before `request_finished`, which closes the database connection that this uses.
-        emails, self.emails = self.emails, []
+        afterwards, self.afterwards = self.afterwards, None
         try:
-            if emails:
-                db = Database()
-                db.after_commit(lambda: handoff.start(db, emails))
+            if afterwards:
+                Database().after_commit(afterwards)
+        except Exception:
+            logger.exception("Delivery could not be started; deliver_emails takes over.")
         finally:
             super().close()
 
@@ -59,7 +63,7 @@ class ProtocolViewSet(ViewSet):
     lookup_field, lookup_value_regex = "id", "[^/]+"
 
     allowance: Allowance | None = None
-    queued: Sequence[Email] = ()
+    afterwards: Callable[[], None] | None = None
 
     @classmethod
     def as_view(cls, *args: Any, **kwargs: Any) -> Any:
@@ -122,7 +126,7 @@ class ProtocolViewSet(ViewSet):
         return [method.upper() for method in self.action_map]
 
     def finalize_response(self, request: Any, response: Any, *args: Any, **kwargs: Any) -> Any:
-        response.emails = list(self.queued)
+        response.afterwards = self.afterwards
         if self.allowance:
             for name, value in _limit_headers(self.allowance).items():
                 response[name] = value
@@ -151,11 +155,9 @@ class ProtocolViewSet(ViewSet):
     def take(self, orders: Sequence[Order], *, forwarding: bool = False) -> None:
         self.allowance = Allowance(self.api_key.workspace, forwarding=forwarding)
         intake = Intake(self.db, self.dialect, self.allowance)
-        self.queued = intake.accepted
         intake.take(orders)
-
-    def start_later(self, db: Database, emails: Sequence[Email]) -> None:
-        self.queued = emails
+        if intake.accepted:
+            self.afterwards = lambda: handoff.start(Database(), intake.accepted)
 
     @staticmethod
     def answer_to(order: Order, *, first: int, replay: int) -> Answer:

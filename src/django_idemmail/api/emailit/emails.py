@@ -14,7 +14,8 @@ from django_idemmail.api.emailit import sending, shapes
 from django_idemmail.api.emailit.base import EmailitViewSet, PageQuery
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.api.views import Answer
-from django_idemmail.delivery import block_list, decisions
+from django_idemmail.conf import config
+from django_idemmail.delivery import block_list, decisions, queue
 from django_idemmail.keys import explicit
 from django_idemmail.message.render import render
 from django_idemmail.message.snapshot import Snapshot
@@ -135,8 +136,11 @@ class EmailViewSet(EmailitViewSet):
         self.allowance = Allowance(self.api_key.workspace, forwarding=False)
         self.allowance.count_this_second(1)
         decide = decisions.release if email.status == Status.HELD else decisions.resend
-        if not decide(email, self._actor, start=self.start_later):
+        # In bulk, inline delivery is left to the caller, who can answer first.
+        if not decide(email, self._actor, in_bulk=True):
             raise self._wrong_state("retry", email, rule)
+        if config().delivery == "inline":
+            self.afterwards = lambda: queue.deliver_due(only=[email.pk])
         return self._decided(email, "The email has been queued again.", original_id=id)
 
     @property
@@ -144,10 +148,8 @@ class EmailViewSet(EmailitViewSet):
         return f"API key {self.api_key.name}"
 
     def _snapshot(self, email: Email) -> Snapshot | None:
-        # Expired content is gone, whether or not the purge has run.
-        if email.content_expires_at and clock.since(email.content_expires_at) >= 0:
-            return None
-        stored = self.emails().filter(pk=email.pk).values_list("content", flat=True).first()
+        kept = self.emails().filter(decisions.has_content(), pk=email.pk)
+        stored = kept.values_list("content", flat=True).first()
         return Snapshot.loads(stored) if stored else None
 
     def _content(self, email: Email, title: str = "Content not available") -> Snapshot:

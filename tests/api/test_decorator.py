@@ -1,0 +1,135 @@
+from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
+
+import pytest
+from django.contrib.auth.models import Group, User
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.db import connection, connections
+from rest_framework.decorators import api_view
+from rest_framework.test import APIClient
+
+from django_idemmail import clock
+from django_idemmail.api import idempotent
+from django_idemmail.delivery import decisions
+from django_idemmail.models import IdempotencyKey
+from tests.api import views
+
+pytestmark = pytest.mark.urls("tests.api.views")
+
+
+@pytest.fixture(params=[False, True], ids=["autocommit", "ATOMIC_REQUESTS"])
+def atomic(request, transactional_db, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", request.param)
+    return request.param
+
+
+def post(path="/method", body='{"a": 1, "b": 2}', *, key="k", user=1, **headers):
+    client = APIClient(raise_request_exception=False)
+    client.force_authenticate(user and User(pk=user))
+    headers |= {} if key is None else {"Idempotency-Key": key}
+    as_json = {} if isinstance(body, dict) else {"content_type": "application/json"}
+    return client.post(path, body, headers=headers, **as_json)
+
+
+def runs():
+    return Group.objects.count()
+
+
+def from_another_thread(responses):
+    def ask():
+        try:
+            responses.append(post())
+        finally:
+            connections.close_all()
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(ask).result()
+
+
+@pytest.mark.parametrize("path", ["/method", "/function"])
+def test_a_repeat_gets_the_first_response(atomic, path):
+    first = post(path)
+    for repeat in (post(path), post(path, '{"b":2,"a":1}', key='"k"')):
+        assert (repeat.status_code, repeat.content) == (201, first.content)
+        assert (repeat["Location"], repeat["Content-Type"]) == ("/there", "application/json")
+        assert (repeat["Idempotent-Replayed"], dict(repeat.cookies)) == ("true", {})
+    assert "Idempotent-Replayed" not in first
+    assert runs() == 1
+
+
+def test_another_request_under_the_key_is_a_conflict(db):
+    post(body='{"a": 0.1}')
+    others = [post(), post(body='{"a": 0.10000000000000000001}')]
+    others += [post(path, '{"a": 0.1}') for path in ("/function", "/method?x=1")]
+    assert [response.status_code for response in others] == [409] * 4
+    assert runs() == 1
+
+
+def test_keys_belong_to_a_user_or_to_the_given_scope(db):
+    assert post(user=1).content != post(user=2).content
+    for user, tenant in ((1, "a"), (2, "a"), (1, "b")):
+        post("/strict", user=user, x_tenant=tenant)
+    assert runs() == 4
+
+
+def test_an_anonymous_key_must_be_hard_to_guess(db):
+    assert "UUID" in post(user=None).json()["detail"]
+    key = str(uuid4())
+    assert post(user=None, key=key).content == post(user=None, key=key).content
+    assert runs() == 1
+
+
+def test_requests_without_a_key(db, client):
+    assert [post(key=None).status_code, post(key=None).status_code] == [201, 201]
+    assert client.get("/method", headers={"Idempotency-Key": "k"}).status_code == 201
+    assert [post("/strict", key=None).status_code, post(key="a b").status_code] == [400, 400]
+    assert (runs(), IdempotencyKey.objects.count()) == (3, 0)
+
+
+@pytest.mark.parametrize(("then", "status"), [("raise", 400), ("refuse", 402), ("crash", 500)])
+def test_an_error_frees_the_key(atomic, then, status):
+    assert post(f"/method?then={then}").status_code == status
+    assert post().status_code == 201
+
+
+def test_a_second_request_is_turned_away_while_the_first_runs(atomic):
+    if atomic and connection.vendor == "sqlite":
+        pytest.skip("SQLite has one writer, so the second request waits")
+    responses = []
+    views.while_running.append(lambda: from_another_thread(responses))
+    assert post().status_code == 201
+    assert (responses[0].status_code, responses[0]["Retry-After"], runs()) == (409, "1", 1)
+
+
+@pytest.mark.parametrize("atomic", [True], indirect=True)
+def test_a_run_that_lost_its_lock_is_rolled_back(atomic, server_database, travel):
+    responses = []
+    views.while_running.extend([lambda: from_another_thread(responses), lambda: travel(301)])
+    assert post().status_code == 409
+    assert Group.objects.get().name == responses[0].json()["name"] == post().json()["name"]
+
+
+def test_a_released_or_expired_key_runs_again(db, travel):
+    post(), post()
+    assert decisions.release_key(IdempotencyKey.objects.get())
+    post(), post()
+    travel(clock.DAY + 1)
+    post(), post()
+    assert runs() == 3
+
+
+def test_uploads_are_compared_by_content(db):
+    responses = [post(body={"f": SimpleUploadedFile("a", text)}) for text in (b"12", b"12", b"13")]
+    assert [response.status_code for response in responses] == [201, 201, 409]
+    assert (responses[0].json()["sizes"], runs()) == ([2], 1)
+
+
+def test_a_streamed_response_is_not_run_twice(db):
+    assert [post("/method?then=stream").status_code for _ in range(2)] == [200, 409]
+    assert runs() == 1
+
+
+def test_a_misplaced_decorator_says_where_it_goes():
+    for view in (views.Method, api_view(["POST"])(views.work)):
+        with pytest.raises(TypeError, match="below @api_view"):
+            idempotent(view)
