@@ -134,11 +134,13 @@ def test_a_worker_outlives_database_restarts(smtp, start_workers, database_proxy
     assert sorted(smtp.subjects) == subjects
 
 
-def test_a_restart_between_two_attempts_costs_nothing(smtp, start_workers, database_proxy):
+def test_a_restart_between_attempts_leaves_no_doubt(smtp, start_workers, database_proxy, travel):
     smtp.fail("DOT", "451 later", before=(gate := Gate()))
     queued()
     start_workers(1, DATABASES=database_proxy.databases)
     wait_until(lambda: gate.arrivals)
     restart(database_proxy, meanwhile=gate.open)
-    wait_until(lambda: statuses() == {"sent": 1}, timeout=30)
-    assert len(smtp.received) == 1
+    wait_until(lambda: "sending" not in statuses())
+    travel(61)
+    deliver()
+    assert (statuses(), len(smtp.received)) == ({"sent": 1}, 1)

@@ -138,5 +138,11 @@ def wake_held_mail(db: Database, emails: QuerySet[Email]) -> None:
                 prober.update(due_at=clock.now())
             else:  # It has left SERVICES, so nothing would ever find it back.
                 outages.filter(pk=service).delete()
-    # It may also have been held just after its service came back.
-    release_held(held.exclude(service__in=outages.values("service")))
+    release_stragglers(db, emails)
+
+
+def release_stragglers(db: Database, emails: QuerySet[Email]) -> int:
+    """Mail may be held just after its service came back."""
+    held = emails.filter(status=Status.HELD).exclude(service__in=db.rows(Outage).values("service"))
+    # Looking first spares an idle worker SQLite's write lock.
+    return release_held(held) if held.exists() else 0

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext
 from uuid import UUID, uuid4
 
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
+from django.db.models.functions import Coalesce
 from django.views.decorators.debug import sensitive_variables
 
 from django_idemmail import clock
@@ -58,7 +59,7 @@ def deliver_due(
     """Deliver until nothing is due. Any number of processes may do so at once."""
     db = Database().outside_transaction()
     parallel = only is None or len(only) > 1
-    emails = db.rows(Email) if only is None else db.rows(Email).filter(pk__in=only)
+    emails = _candidates(db, only)
     shared = health.SharedHealth(db, patience=_WORKER_PATIENCE)
     wake_at = 0.0
     with Runner(db, shared, parallel=parallel, patience=_WORKER_PATIENCE) as runner:
@@ -71,8 +72,17 @@ def deliver_due(
                 _work_through(runner, reserved, should_stop, on_finish)
             elif runner.busy:
                 runner.step()
-            else:
+            elif not db.guarded(lambda: health.release_stragglers(db, emails)):
                 break
+
+
+def _candidates(db: Database, only: Collection[UUID] | None) -> QuerySet[Email]:
+    """The emails to consider, with their `due_at` as `due`."""
+    if only is None:
+        return db.rows(Email).alias(due=F("due_at"))
+    # Out of the index's reach. After a burst, PostgreSQL's statistics still show an empty queue,
+    # and it would search the whole of that for these few.
+    return db.rows(Email).filter(pk__in=only).alias(due=Coalesce("due_at", "due_at"))
 
 
 def _work_through(
@@ -124,18 +134,21 @@ def _open(email: Email) -> Parcel:
 
 def _reserve(db: Database, emails: QuerySet[Email]) -> list[Email] | None:
     """Take some due emails for LOCK_TIMEOUT; None if none is due. A lapse here costs nothing."""
-    due = emails.filter(due_at__lte=clock.now())
+    due = emails.filter(due__lte=clock.now())  # type: ignore[misc]
     token = uuid4()
     skip_locked = db.connection.features.has_select_for_update_skip_locked
     # Without SKIP LOCKED, the conditional update alone picks the winner.
     with db.atomic() if skip_locked else nullcontext():
         candidates = due.select_for_update(skip_locked=True) if skip_locked else due
         most = min(config().connections * _ROUNDS_RESERVED, 500)
-        rows = list(candidates.order_by("due_at").values_list("pk", "status", "size")[:most])
+        rows = list(candidates.order_by("due").values_list("pk", "status", "size")[:most])
         ids = list(_within_budget([row for row in rows if row[1] != Status.SENDING]))
         if ids:
-            waiting = due.filter(pk__in=ids).exclude(status=Status.SENDING)
-            waiting.update(token=token, due_at=clock.after(config().lock_timeout))
+            # Locked rows need no second check, which could cost a pass over the whole queue.
+            waiting = db.rows(Email) if skip_locked else due.exclude(status=Status.SENDING)
+            waiting.filter(pk__in=ids).update(
+                token=token, due_at=clock.after(config().lock_timeout)
+            )
     if not rows:
         return None
     if lapsed := [pk for pk, status, _ in rows if status == Status.SENDING]:
