@@ -1,3 +1,4 @@
+import signal
 from contextlib import suppress
 
 import pytest
@@ -31,7 +32,7 @@ def gunicorn(processes):
 
     def start(*options, interface="wsgi", **settings):
         address = f"127.0.0.1:{free_port()}"
-        application = f"django.core.{interface}:get_{interface}_application()"
+        application = f"tests.api.site:application({interface!r})"
         options += ("--preload", "--log-level=warning", f"--bind={address}")
         servers.append(processes.python("-m", "gunicorn", application, *options, **settings))
         wait_until(lambda: _answers(f"http://{address}/v2"))
@@ -39,7 +40,7 @@ def gunicorn(processes):
 
     yield start
     for server in servers:  # Killing it would orphan its workers.
-        server.terminate()
+        server.send_signal(signal.SIGINT)
         server.wait()
 
 

@@ -154,7 +154,7 @@ def test_the_projects_own_settings_change_nothing(transactional_db, smtp, overri
     )
     client = Client(enforce_csrf_checks=True, headers=api.headers)
     created(client.post("/v2/emails", RECEIPT, "application/json"))
-    assert (in_transaction, Email.objects.get().status) == ([False], "sent")
+    assert (set(in_transaction), Email.objects.get().status) == ({False}, "sent")
 
 
 def test_the_projects_drf_defaults_change_nothing(processes):

@@ -109,6 +109,16 @@ def test_a_run_that_lost_its_lock_is_rolled_back(atomic, server_database, travel
     assert Group.objects.get().name == responses[0].json()["name"] == post().json()["name"]
 
 
+@pytest.mark.parametrize("atomic", [True], indirect=True)
+def test_repeatable_read_keeps_the_response_too(atomic, server_database, monkeypatch):
+    level = 3 if connection.vendor == "postgresql" else "repeatable read"
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", {"isolation_level": level})
+    connection.close()
+    first, second = (post("/strict", x_tenant="a") for _ in range(2))
+    connection.close()
+    assert (second.status_code, second.content, runs()) == (201, first.content, 1)
+
+
 def test_a_released_or_expired_key_runs_again(db, travel):
     post(), post()
     assert decisions.release_key(IdempotencyKey.objects.get())

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from django.db import OperationalError, connection, connections
 
 from django_idemmail import clock
 from django_idemmail.delivery import decisions
@@ -112,6 +113,21 @@ def test_a_request_whose_lock_was_taken_over_stores_nothing(api, smtp, travel, m
     monkeypatch.setattr("django_idemmail.delivery.block_list.check", overtaken)
     assert api.send("k").status_code == 409
     assert (api.credits, Email.objects.count(), IdempotencyKey.objects.count()) == (5, 0, 1)
+
+
+@pytest.mark.parametrize("key", ["k", None])
+def test_a_commit_whose_answer_is_lost_counts_once(live, smtp, monkeypatch, key):
+    live.limit(credits=5)
+
+    def commit_and_drop():
+        monkeypatch.undo()
+        connection.commit()
+        connection.close()
+        raise OperationalError("The connection was lost.")
+
+    monkeypatch.setattr(connections["default"], "commit", commit_and_drop)
+    created(live.send(key))
+    assert (live.credits, len(smtp.received)) == (4, 1)
 
 
 def test_a_key_expires_without_the_purge(api, travel):

@@ -1,4 +1,3 @@
-import pytest
 import schemathesis
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.validation import validate_schema
@@ -7,15 +6,13 @@ from hypothesis import strategies as st
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
 from django_idemmail.api import openapi
-from tests.api.support import LATER, RECEIPT, created, parcel
+from tests.api.support import LATER, RECEIPT, Api, created, parcel
 
 CHECKS = [
     schemathesis.checks.not_a_server_error,
     content_type_conformance,
     response_schema_conformance,
 ]
-SCHEMA = schemathesis.openapi.from_dict(openapi.schema("/"))
-OPERATIONS = [result.ok() for result in SCHEMA.get_all_operations()]
 # Random bodies alone would hardly ever get past validation.
 VALID = {
     "/v2/emails": RECEIPT,
@@ -35,9 +32,15 @@ def test_the_schema_is_valid_and_stays_out_of_the_projects_own(api):
     assert SchemaGenerator().get_schema(public=True)["paths"] == {}
 
 
-@pytest.mark.parametrize("operation", OPERATIONS, ids=lambda operation: operation.label)
-def test_generated_requests_get_a_documented_answer(live, live_server, configure, operation):
+def test_generated_requests_get_a_documented_answer(transactional_db, live_server, configure):
     configure(DELIVERY="worker")
+    for result in schemathesis.openapi.from_dict(openapi.schema("/")).get_all_operations():
+        assert 401 not in statuses_of(result.ok(), live_server.url)
+
+
+def statuses_of(operation, url):
+    live = Api()
+    live.add_template()
     live.limit(hourly_forward_limit=None)
     noun = operation.path.split("/")[2]
     bodies = {"domains": {"name": "example.com"}, "contacts": {"email": "ann@example.com"}}
@@ -59,12 +62,12 @@ def test_generated_requests_get_a_documented_answer(live, live_server, configure
             case.path_parameters = {"id": known}
         if not wild and isinstance(case.body, dict):
             case.body = case.body | VALID.get(operation.path, {})
-        response = case.call(base_url=live_server.url, headers=live.headers)
+        response = case.call(base_url=url, headers=live.headers)
         case.validate_response(response, checks=CHECKS)
         answered.append(response.status_code)
 
     ask()
-    assert 401 not in answered
+    return answered
 
 
 def _modes(operation):

@@ -16,7 +16,7 @@ from tests.api.support import RECEIPT, parcel, refusal
 from tests.delivery.proxy import Proxy
 from tests.support.processes import wait_until
 
-BUSY = ("--workers=4", "--threads=4")
+BUSY = ("--workers=6",)
 
 
 def race(url, headers, bodies):

@@ -43,6 +43,7 @@ class Method(APIView):
 
 
 def tenant(request):
+    Group.objects.exists()  # As a real lookup would, it fixes a repeatable-read snapshot.
     return request.headers["X-Tenant"]
 
 

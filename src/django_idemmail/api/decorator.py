@@ -194,8 +194,9 @@ class _Run:
         try:
             response = self._rendered(response)
             self._complete(lock, _pack(response))
-        except Exception:
-            if self.db.in_transaction:  # The view's work is undone; otherwise it stands.
+        except Exception as error:
+            # In a transaction the view's work is undone; otherwise it stands.
+            if self.db.in_transaction and not isinstance(error, KeyInProgress):
                 self._release(lock)
             raise
         return response

@@ -1,0 +1,10 @@
+"""For gunicorn. The views are imported before it forks, instead of once in each worker."""
+
+from django.urls import get_resolver
+from django.utils.module_loading import import_string
+
+
+def application(interface):
+    handler = import_string(f"django.core.{interface}.get_{interface}_application")()
+    get_resolver().resolve("/v2")
+    return handler
