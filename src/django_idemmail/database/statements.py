@@ -76,7 +76,10 @@ def update(
             conditions.append(f"{column} IS NULL")
             continue
         options = value if isinstance(value, list) else [value]
-        conditions.append(f"{column} IN ({placeholders(len(options))})")
+        condition = f"{column} IN ({placeholders(len(options))})"
+        # IS TRUE rules out the column's index, which stale statistics may favour over the id's.
+        only_a_check = "id" in where and column != "id"
+        conditions.append(f"({condition}) IS TRUE" if only_a_check else condition)
         params += [adapt(connection, model, column, option) for option in options]
     table = model._meta.db_table
     return Statement(

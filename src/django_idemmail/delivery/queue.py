@@ -59,7 +59,7 @@ def deliver_due(
     """Deliver until nothing is due. Any number of processes may do so at once."""
     db = Database().outside_transaction()
     parallel = only is None or len(only) > 1
-    emails = _candidates(db, only)
+    emails = db.rows(Email) if only is None else db.rows(Email).filter(pk__in=only)
     shared = health.SharedHealth(db, patience=_WORKER_PATIENCE)
     wake_at = 0.0
     with Runner(db, shared, parallel=parallel, patience=_WORKER_PATIENCE) as runner:
@@ -74,15 +74,6 @@ def deliver_due(
                 runner.step()
             elif not db.guarded(lambda: health.release_stragglers(db, emails)):
                 break
-
-
-def _candidates(db: Database, only: Collection[UUID] | None) -> QuerySet[Email]:
-    """The emails to consider, with their `due_at` as `due`."""
-    if only is None:
-        return db.rows(Email).alias(due=F("due_at"))
-    # Out of the index's reach. After a burst, PostgreSQL's statistics still show an empty queue,
-    # and it would search the whole of that for these few.
-    return db.rows(Email).filter(pk__in=only).alias(due=Coalesce("due_at", "due_at"))
 
 
 def _work_through(
@@ -134,14 +125,17 @@ def _open(email: Email) -> Parcel:
 
 def _reserve(db: Database, emails: QuerySet[Email]) -> list[Email] | None:
     """Take some due emails for LOCK_TIMEOUT; None if none is due. A lapse here costs nothing."""
-    due = emails.filter(due__lte=clock.now())  # type: ignore[misc]
+    # For chosen emails, keep `due_at` out of its index's reach: after a burst, PostgreSQL's
+    # statistics still show an empty queue, and it would search the whole of that for these few.
+    due_at = Coalesce("due_at", "due_at") if emails.query.where else F("due_at")
+    due = emails.alias(due=due_at).filter(due__lte=clock.now())
     token = uuid4()
     skip_locked = db.connection.features.has_select_for_update_skip_locked
     # Without SKIP LOCKED, the conditional update alone picks the winner.
     with db.atomic() if skip_locked else nullcontext():
         candidates = due.select_for_update(skip_locked=True) if skip_locked else due
         most = min(config().connections * _ROUNDS_RESERVED, 500)
-        rows = list(candidates.order_by("due").values_list("pk", "status", "size")[:most])
+        rows = list(candidates.order_by(due_at).values_list("pk", "status", "size")[:most])
         ids = list(_within_budget([row for row in rows if row[1] != Status.SENDING]))
         if ids:
             # Locked rows need no second check, which could cost a pass over the whole queue.
