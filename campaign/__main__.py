@@ -1,6 +1,7 @@
 import argparse
 import math
 import multiprocessing
+import shutil
 import signal
 import sys
 import time
@@ -39,6 +40,8 @@ def parse_arguments():
         arguments.emails = 600 if arguments.quick else 10_000
     if arguments.emails < 1:
         parser.error("--emails must be 1 or more")
+    if not shutil.which("redis-server"):
+        parser.error("the campaign starts a Redis of its own, and needs redis-server on the PATH")
     return arguments
 
 

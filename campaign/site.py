@@ -78,12 +78,16 @@ def open_site(plan):
     with ExitStack() as stack:
         redis = stack.enter_context(RedisServer())
         _configure(plan.database, redis)
-        name = connection.settings_dict["NAME"]
-        stack.callback(connection.creation.destroy_test_db, name, verbosity=0)
+        stack.callback(_drop_scratch_database, connection.settings_dict["NAME"])
         connection.creation.create_test_db(verbosity=0, autoclobber=True, serialize=False)
-        stack.callback(connection.close)
         _warm_up()
         yield Site(plan, Clock(), redis)
+
+
+def _drop_scratch_database(original_name):
+    # Django drops whichever database the connection names, even if it never made the scratch one.
+    if connection.settings_dict["NAME"] != original_name:
+        connection.creation.destroy_test_db(original_name, verbosity=0)
 
 
 def _configure(database, redis):

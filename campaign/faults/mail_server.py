@@ -72,14 +72,15 @@ class _MailServer(SMTPServer):
         self._current = threading.local()
 
     def _serve(self, session, admitted):
-        self._current.session = session
+        # A client that has given up may be gone before its dot is read.
+        self._current.session, self._current.late = session, self.controls.late
         super()._serve(session, admitted)
 
     def take_fault(self, stage, subject):
         with self._lock:
             if self.controls.victim and stage.encode() == self.controls.stage:
                 return self._strike(stage)
-            if self.controls.late and stage == "DOT":
+            if self._current.late and stage == "DOT":
                 self.journal.fault("SMTP reply late", doubts=1)
                 return _fault(before=lambda: time.sleep(_LATE_BY))
             return self._weather(stage) if self.controls.stormy else None
