@@ -11,6 +11,8 @@ from unittest import mock
 import django
 import pytest
 from django.conf import settings
+from django.test import override_settings
+from pytest_django.live_server_helper import LiveServer
 
 from django_idemmail.models import Email, Template
 from tests.admin.support import failed, page_of, stored, unknown, url
@@ -46,9 +48,6 @@ def browser(django_db_setup):
 @pytest.fixture(scope="module")
 def site(django_db_setup):
     """A server of our own, since middleware is fixed when one starts."""
-    from django.test import override_settings
-    from pytest_django.live_server_helper import LiveServer
-
     with override_settings(MIDDLEWARE=[f"{__name__}.strict_policy", *settings.MIDDLEWARE]):
         server = LiveServer("localhost")
         yield server.url

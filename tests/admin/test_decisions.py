@@ -7,7 +7,7 @@ from django_idemmail.exceptions import IdempotencyConflict
 from django_idemmail.models import Email, Event, IdempotencyKey
 from tests.admin.support import failed, held, stored, unknown
 from tests.support.factories import EmailFactory, KeyFactory
-from tests.support.mail import deliver, send
+from tests.support.mail import deliver, send, smtp_service
 
 pytestmark = pytest.mark.django_db
 
@@ -76,6 +76,13 @@ def test_doubt_outlives_a_rejected_resend(smtp):
     decisions.resend(email, "ann")
     assert status(email) == "unknown"
     assert send(key="order-1").replayed
+
+
+def test_a_resend_finds_another_service_if_its_own_is_gone(smtp, start_smtp, configure):
+    email, successor = unknown(smtp), start_smtp()
+    configure(SERVICES=[smtp_service(successor, "successor")])
+    assert decisions.resend(email, "ann")
+    assert len(successor.received) == 1
 
 
 def test_expired_content_is_not_resent(smtp, travel):

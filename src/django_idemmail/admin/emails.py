@@ -92,7 +92,7 @@ class EmailAdmin(EmailPage):
 
     @admin.display(description=_("to"))
     def to(self, email: Email) -> str:
-        shown = _cut(email.recipient, 60)
+        shown = _cut(email.recipient, 40)
         if (more := sum(map(len, email.addresses.values())) - 1) > 0:
             return format_html('{} <span class="quiet">+{}</span>', shown, more)
         return shown

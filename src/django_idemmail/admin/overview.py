@@ -31,7 +31,10 @@ class OverviewAdmin(ReadOnlyAdmin):
             request,
             "overview",
             title=_("Overview"),
-            cl={"opts": self.opts},  # For the breadcrumbs of Django's own list template.
+            # Django's list template makes its breadcrumbs of the one, and an inline style
+            # without the other.
+            cl={"opts": self.opts},
+            actions_on_top=True,
             report=report,
             warnings=report.attention.warnings(),
             figures=list(_figures(report)),

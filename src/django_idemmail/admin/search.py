@@ -72,7 +72,7 @@ class Found:
 def find_emails(emails: QuerySet[Email], term: Term) -> Found:
     in_text = term.within("subject", "recipient", "key_label") | Q(provider_id=term.text)
     if term.only_text:
-        return Found(emails.filter(in_text))
+        return Found(_narrow(emails, in_text)[0])
     db = Database()
     rows, any_found = _narrow(emails, _exactly(db, term))
     if term.addresses or term.ids:
@@ -81,7 +81,7 @@ def find_emails(emails: QuerySet[Email], term: Term) -> Found:
         return Found(rows, unread_text=True)
     times = db.rows(Email).order_by("-created_at").values_list("created_at", flat=True)
     if len(term.text.split()) > 1 or not (horizon := list(times[RECENT : RECENT + 1])):
-        return Found(emails.filter(in_text))
+        return Found(_narrow(emails, in_text)[0])
     return Found(_narrow(emails, in_text & Q(created_at__gt=horizon[0]))[0], unread_text=True)
 
 
@@ -99,7 +99,7 @@ def _exactly(db: Database, term: Term) -> Q:
 
 
 def _narrow(emails: QuerySet[Email], match: Q) -> tuple[QuerySet[Email], bool]:
-    """Find the rows before they are sorted, or the database may walk the history in order."""
+    """Find the rows once, before they are counted and sorted: that could each walk the history."""
     ids = list(emails.filter(match).order_by().values_list("pk", flat=True)[: _FEW + 1])
     return emails.filter(Q(pk__in=ids) if len(ids) <= _FEW else match), bool(ids)
 

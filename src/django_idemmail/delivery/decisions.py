@@ -15,6 +15,7 @@ from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Database
 from django_idemmail.delivery import claims, handoff, health, ledger
+from django_idemmail.delivery.services import route_for
 from django_idemmail.exceptions import IdempotencyConflict
 from django_idemmail.keys import store
 from django_idemmail.keys.derive import Key
@@ -67,9 +68,11 @@ def _row_as_seen(db: Database, email: Email) -> QuerySet[Email]:
     return _row(db, email).filter(queued_at=email.queued_at)
 
 
-def _key_of(email: Email) -> Key:
+def _claim_key(db: Database, email: Email) -> bool:
     assert email.key_digest
-    return Key(email.key_digest, email.key_kind, email.key_label, email.workspace_id)
+    key = Key(email.key_digest, email.key_kind, email.key_label, email.workspace_id)
+    row = store.row_for(key, email_id=email.pk)
+    return not claims.claim(db, email, [key], lambda: bool(db.insert([row], ignore_taken=True)))
 
 
 def _hand_off(db: Database, email: Email, *, in_bulk: bool) -> None:
@@ -95,6 +98,8 @@ def resend(email: Email, by: str, *, in_bulk: bool = False) -> bool:
         "content_expires_at": None,
         "unclaimed_keys": None,
     }
+    if not route_for(email.mailer).named(email.service):
+        values["service"] = ""  # Doubt would tie it to a service that is no longer set up.
     with db.atomic():
         # The status too: the owner's late result may have settled the doubt.
         if not _row_as_seen(db, email).filter(resendable(), status=email.status).update(**values):
@@ -110,13 +115,10 @@ def resend(email: Email, by: str, *, in_bulk: bool = False) -> bool:
 def _reclaim_key(db: Database, email: Email) -> None:
     own = db.rows(IdempotencyKey).filter(email_id=email.pk, response=None)
     own.update(expires_at=None, token=uuid4())
-    key = _key_of(email)
-    row = store.row_for(key, email_id=email.pk)
-    holder = claims.claim(db, email, [key], lambda: bool(db.insert([row], ignore_taken=True)))
     # History remembers a retry after its key has expired or been released.
-    others = db.rows(Email).filter(key_digest=key.digest).exclude(pk=email.pk)
+    others = db.rows(Email).filter(key_digest=email.key_digest).exclude(pk=email.pk)
     since_then = others.exclude(status__in=_NOT_SENT).exclude(finished_at__lt=email.created_at)
-    if holder or since_then.exists():
+    if not _claim_key(db, email) or since_then.exists():
         raise IdempotencyConflict(
             _("Another email has used the same key since, so resending could duplicate it.")
         )
@@ -151,7 +153,7 @@ def cancel(email: Email, by: str) -> bool:
         if not _row(db, email).filter(cancelable()).update(**values):
             return False
         if email.unclaimed_keys:
-            db.insert([store.row_for(_key_of(email), email_id=email.pk)], ignore_taken=True)
+            _claim_key(db, email)
         ledger.close_keys(db, email.pk, Status.CANCELED)
         _note(db, email, Event.Kind.CANCELED, by)
     return True
