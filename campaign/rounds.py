@@ -47,7 +47,8 @@ def play_all(site):
                 f"{len(tally.violations)} violations, {time.monotonic() - started:.1f} s",
                 file=sys.stderr,
             )
-    if total.unknown > total.ambiguous_faults:
+    # Each round allows a kill one unknown per open connection; a whole run, only one per fault.
+    if not plan.only and total.unknown > total.ambiguous_faults:
         total.violations.append((report.UNEXPLAINED, "there are more than ambiguous faults"))
     return total
 

@@ -19,9 +19,9 @@ _WEATHER = {
     "CONNECT": [(0.05, "421 busy", "SMTP 4xx"), (0.02, DROP, "SMTP connection cut before the dot")],
     **{
         stage: [
-            (0.012, "451 try later", "SMTP 4xx"),
+            (0.05 if stage == "RCPT" else 0.015, "451 try later", "SMTP 4xx"),
             (0.004, "421 closing", "SMTP 4xx"),
-            (0.005, "550 no", "SMTP 5xx"),
+            (0.01, "550 no", "SMTP 5xx"),
             (0.005, DROP, "SMTP connection cut before the dot"),
         ]
         for stage in ("MAIL", "RCPT", "DATA")
