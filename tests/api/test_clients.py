@@ -44,7 +44,9 @@ def test_the_sdk_can_carry_a_key(live, live_server, smtp):
         session.headers.update(live.headers | {"Idempotency-Key": "order-1"})
         config = {"api_key": live.secret, "api_base": live_server.url, "http_client": session}
         sdk = emailit.EmailitClient(config)
-        assert sdk.emails.send(RECEIPT).id == sdk.emails.send(RECEIPT).id
+        sent = sdk.emails.send(RECEIPT)
+        assert sdk.emails.send(RECEIPT).id == sent.id
+        wait_until(lambda: sdk.emails.get(sent.id).status == "delivered")
     assert len(smtp.received) == 1
 
 

@@ -21,8 +21,8 @@ _HOLDERS = f"""
     WHERE k.id IN
 """
 _FINISHED = f"""
-    SELECT request_hash, response FROM {IdempotencyKey._meta.db_table}
-    WHERE id = %s AND expires_at > %s AND response IS NOT NULL
+    SELECT expires_at > %s, request_hash, response FROM {IdempotencyKey._meta.db_table}
+    WHERE id = %s
 """
 # Each further round needs another process to claim and free the key in between.
 _CLAIM_ROUNDS = 20
@@ -110,10 +110,11 @@ def holders(db: Database, keys: Sequence[Key]) -> list[Holder]:
 
 def finished(db: Database, key: Key) -> tuple[str, bytes] | None:
     """The request hash and the response that `complete` kept: a replay's one cheap read."""
-    digest = db.adapt(IdempotencyKey, "id", key.digest)
     now = db.adapt(IdempotencyKey, "expires_at", clock.now())
-    rows = db.fetch(Statement(_FINISHED, [digest, now]))
-    return (rows[0][0], bytes(rows[0][1])) if rows else None
+    for live, request_hash, response in db.fetch(Statement(_FINISHED, [now, key.digest.hex])):
+        if live and response is not None:
+            return request_hash, bytes(response)
+    return None
 
 
 def claim(db: Database, keys: Sequence[Key], insert: Callable[[], bool]) -> Holder | None:
@@ -137,7 +138,8 @@ def lock(db: Database, key: Key, token: UUID | None = None) -> Lock | Holder:
     """Safe to repeat with the same `token`."""
     token = token or uuid4()
     row = row_for(key, token=token, expires_at=clock.after(config().lock_timeout))
-    holder = claim(db, [key], lambda: bool(db.insert([row], ignore_taken=True)))
+    # A lock that a crash loses is as good as a lapsed one: its owner can no longer complete it.
+    holder = claim(db, [key], lambda: db.insert_unflushed(row))
     # The token matches if an earlier try was committed but its answer was lost.
     return holder if holder and holder.token != token else Lock(key, token)
 
