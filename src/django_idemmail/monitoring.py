@@ -5,7 +5,7 @@ from datetime import date, datetime, time, timedelta
 from enum import StrEnum
 
 from django.conf import settings
-from django.db.models import Count, Q, Sum, Value
+from django.db.models import Count, Q, Sum
 from django.utils import timezone
 from django.utils.translation import ngettext
 
@@ -118,7 +118,7 @@ def report(db: Database) -> Report:
         held=sum(held.values()),
         queued=emails.filter(status=Status.QUEUED).count(),
         duplicates_prevented=repeated.aggregate(total=Sum("repeats", default=0))["total"],
-        days=_days(db, dates),
+        days=[_day(db, day) for day in dates],
         services=_services(db, held),
     )
 
@@ -143,19 +143,11 @@ def service_names() -> list[str]:
     return list(dict.fromkeys(service.name for route in routes for service in route.services))
 
 
-def _days(db: Database, dates: list[date]) -> list[Day]:
-    # A range for each day is counted in the index alone, with no date worked out for each row.
-    finished = db.rows(Email).filter(status__in=[Status.SENT, Status.FAILED, Status.UNKNOWN])
-    first, *rest = (
-        finished.filter(created_on(day))
-        .values_list("status")
-        .annotate(count=Count("*"), position=Value(position))
-        for position, day in enumerate(dates)
-    )
-    days = [Day(day) for day in dates]
-    for status, count, position in first.union(*rest, all=True):
-        setattr(days[position], status, count)
-    return days
+def _day(db: Database, day: date) -> Day:
+    # A day's range is counted in the index alone. For a week, PostgreSQL would start workers.
+    emails = db.rows(Email).filter(created_on(day))
+    finished = emails.filter(status__in=[Status.SENT, Status.FAILED, Status.UNKNOWN])
+    return Day(day, **dict(finished.values_list("status").annotate(n=Count("*"))))
 
 
 def _services(db: Database, held: dict[str, int]) -> list[ServiceHealth]:
