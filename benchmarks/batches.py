@@ -1,5 +1,7 @@
 """A thousand messages at once, and what it costs to put one in the queue."""
 
+from functools import partial
+
 from benchmarks.harness.contestants import (
     MAILER,
     OURS,
@@ -8,6 +10,7 @@ from benchmarks.harness.contestants import (
     POST_OFFICE_TUNED,
     ours,
 )
+from benchmarks.harness.messages import keyed_receipt, receipt
 from benchmarks.harness.report import Comparison
 from benchmarks.harness.rounds import in_a_batch, one_at_a_time, race
 from benchmarks.harness.sink import Sink
@@ -30,9 +33,7 @@ def run(quick):
 
     table = Comparison("Enqueueing one message")
     with Sink() as sink:
-        contestants = [OURS_QUEUED, MAILER, POST_OFFICE]
-        own, mailer, post_office = race(
-            one_at_a_time, contestants, rounds * 3, sink=sink, count=100
-        )
-    table.costs("`send()`", own, MAILER.name, mailer, at_most=1.5)
-    table.costs("`send()`", own, POST_OFFICE.name, post_office)
+        for case, build in [("Guessed key", receipt), ("Named key", keyed_receipt)]:
+            sends = partial(one_at_a_time, sink=sink, count=100, build=build)
+            own, theirs = race(sends, [OURS_QUEUED, MAILER], rounds * 3)
+            table.costs(case, own, MAILER.name, theirs, at_most=1.5)
