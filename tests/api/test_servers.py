@@ -81,7 +81,7 @@ def test_a_view_of_the_projects_runs_once_in_a_race(live, gunicorn, atomic):
 @pytest.mark.parametrize("interface", ["wsgi", "asgi"])
 def test_the_answer_does_not_wait_for_the_mail_server(live, smtp, gunicorn, interface):
     answered = threading.Event()
-    smtp.fail("DOT", before=lambda: answered.wait(60))
+    smtp.fail("MAIL", before=lambda: answered.wait(60))
     url = gunicorn(
         f"--worker-class={'asgi' if interface == 'asgi' else 'sync'}", interface=interface
     )
