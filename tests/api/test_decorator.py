@@ -119,11 +119,15 @@ def test_repeatable_read_keeps_the_response_too(atomic, server_database, monkeyp
     assert (second.status_code, second.content, runs()) == (201, first.content, 1)
 
 
-def test_a_released_or_expired_key_runs_again(db, travel):
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_a_released_or_expired_key_runs_again(db, travel, override, use_tz):
+    override(USE_TZ=use_tz, TIME_ZONE="America/Chicago")
     post(), post()
     assert decisions.release_key(IdempotencyKey.objects.get())
     post(), post()
-    travel(clock.DAY + 1)
+    travel(clock.DAY - 60)
+    post()
+    travel(120)
     post(), post()
     assert runs() == 3
 

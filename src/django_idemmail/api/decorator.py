@@ -203,20 +203,18 @@ class _Run:
 
     def _lock(self) -> Lock | tuple[str, bytes]:
         """The lock, or else the hash and the response of the request that had it."""
-        db, key, token = self.outside, self.key, uuid4()
+        db, key = self.outside, self.key
         try:
-            found = db.guarded(
-                lambda: (
-                    (_Run.expect_repeat and store.finished(db, key)) or store.lock(db, key, token)
-                )
-            )
+            if _Run.expect_repeat and (kept := db.guarded(lambda: store.finished(db, key))):
+                return kept
+            found = db.guarded(functools.partial(store.lock, db, key, uuid4()))
         except IdempotencyInProgress:
             raise KeyInProgress from None
         except STORE_ERRORS as error:
             logger.error("A request was refused, as its key could not be claimed: %r", error)
             raise StoreUnavailable from error
-        _Run.expect_repeat = not isinstance(found, Lock)
-        if not isinstance(found, Holder):
+        _Run.expect_repeat = isinstance(found, Holder)
+        if isinstance(found, Lock):
             return found
         if found.response is None:
             raise KeyInProgress
