@@ -148,14 +148,6 @@ class Database:
             for start in range(0, len(rows), _ROWS_PER_INSERT)
         )
 
-    def insert_unflushed(self, row: Model) -> bool:
-        """Insert a row unless it is taken. PostgreSQL shows it to all at once, but writes it to
-        disk with the next commit: for a row that is of no use after a crash of the database."""
-        alone = self.connection.vendor == "postgresql" and self.connection.get_autocommit()
-        source = "set_config('synchronous_commit', 'off', true)" if alone else ""
-        insert = statements.insert(self.connection, [row], ignore_taken=True, source=source)
-        return bool(self._execute_insert(insert))
-
     def execute_together(self, first: Statement, second: Statement) -> int:
         """Commit two independent writes as one, and count the rows of the first."""
         if self.connection.vendor == "postgresql":  # One round trip instead of four.

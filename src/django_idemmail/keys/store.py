@@ -139,8 +139,7 @@ def lock(db: Database, key: Key, token: UUID | None = None) -> Lock | Holder:
     """Safe to repeat with the same `token`."""
     token = token or uuid4()
     row = row_for(key, token=token, expires_at=clock.after(config().lock_timeout))
-    # A lock that a crash loses is as good as a lapsed one: its owner can no longer complete it.
-    holder = claim(db, [key], lambda: db.insert_unflushed(row))
+    holder = claim(db, [key], lambda: bool(db.insert([row], ignore_taken=True)))
     # The token matches if an earlier try was committed but its answer was lost.
     return holder if holder and holder.token != token else Lock(key, token)
 
