@@ -5,6 +5,7 @@ from django.db import DatabaseError, connection, transaction
 from django.http import HttpResponse
 from django.urls import path
 
+from django_idemmail import idempotency_scope
 from django_idemmail.exceptions import IdempotencyConflict, IdempotencyUnavailable
 from django_idemmail.models import Email, IdempotencyKey, Workspace
 from tests.support.mail import deliver, message, send
@@ -52,6 +53,20 @@ def test_a_rollback_sends_nothing(smtp, configure, delivery, key):
     deliver()
     assert not Email.objects.exists()
     assert not send(key=key).replayed
+
+
+@committing
+def test_a_scope_block_may_retry_a_rollback_with_a_new_rendering(smtp):
+    with idempotency_scope(order=1):
+        with rolled_back():
+            send(body="token 1")
+        with transaction.atomic():
+            send(body="token 2")
+            with pytest.raises(IdempotencyConflict):
+                message(body="token 3").send()
+        with pytest.raises(IdempotencyConflict):
+            message(body="token 4").send()
+    assert [mail.message.get_content().strip() for mail in smtp.received] == ["token 2"]
 
 
 @committing

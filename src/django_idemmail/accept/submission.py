@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 from django.db import InterfaceError, OperationalError
 
@@ -15,7 +16,7 @@ from django_idemmail.delivery.services import Route
 from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown, IdempotencyConflict
 from django_idemmail.keys import store
 from django_idemmail.keys.derive import derive_keys, read_naming
-from django_idemmail.keys.scope import current_block
+from django_idemmail.keys.scope import Block, current_block
 from django_idemmail.keys.store import Holder
 from django_idemmail.message.capture import capture
 from django_idemmail.message.render import surely_renders
@@ -84,6 +85,9 @@ class Submission:
             draft.send_at_once()
         if self.deferred:
             draft.store_unclaimed(db)
+            if (scope := self._scope) and (digest := draft.email.key_digest):
+                scope.uncommitted.setdefault(digest, draft.email.pk)
+                db.after_commit(lambda: scope.uncommitted.pop(digest, None))
             return None
         self._before_commit([self])
         return draft.claim(db)
@@ -129,13 +133,21 @@ class Submission:
         account = draft.route.account
         draft.set_keys(derive_keys(self.naming, snapshot, draft.prints, account, workspace_id))
         if self._scope and draft.email.key_kind == KeyKind.METADATA:
-            first = self._scope.seen.setdefault(draft.keys[0].digest, draft.prints.content)
-            if first != draft.prints.content:
-                raise IdempotencyConflict(
-                    "Two different messages in one idempotency_scope() have the same sender, "
-                    f"recipients, subject and metadata ({draft.email.key_label}). Add metadata "
-                    "that tells them apart, in a nested scope or in `idempotency_metadata`."
-                )
+            self._check_scope(self._scope, draft.keys[0].digest)
+
+    def _check_scope(self, scope: Block, digest: UUID) -> None:
+        content = self.draft.prints.content
+        if scope.seen.setdefault(digest, content) == content:
+            return
+        earlier = scope.uncommitted.get(digest)
+        if not earlier or self.db.rows(Email).filter(pk=earlier).exists():
+            raise IdempotencyConflict(
+                "Two different messages in one idempotency_scope() have the same sender, "
+                f"recipients, subject and metadata ({self.draft.email.key_label}). Add metadata "
+                "that tells them apart, in a nested scope or in `idempotency_metadata`."
+            )
+        scope.seen[digest] = content  # The first was rolled back, and this is its retry.
+        del scope.uncommitted[digest]
 
     def _worth_a_look(self) -> bool:
         """Whether to look for a replay first, at the price of a query for every new email.
