@@ -1,5 +1,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
+from smtplib import SMTPResponseException
+
+from django.utils.encoding import force_str
 
 from django_idemmail.exceptions import DeliveryError, DeliveryFailed, DeliveryUnknown
 
@@ -36,8 +39,7 @@ class Outcome:
 
     @property
     def detail(self) -> str:
-        text = self.reply or (f"{type(self.error).__name__}: {self.error}" if self.error else "")
-        return text[:_REPLY_LENGTH]
+        return (self.reply or _describe(self.error))[:_REPLY_LENGTH]
 
     @property
     def refused_for_now(self) -> list[str]:
@@ -50,3 +52,10 @@ class Outcome:
         )
         summary = f"{summary}. {self.detail}"
         return cls.wrapping(self.error, summary) if self.error else cls(summary)
+
+
+def _describe(error: BaseException | None) -> str:
+    if isinstance(error, SMTPResponseException):  # Its own text is the repr of a tuple.
+        reply = force_str(error.smtp_error, errors="replace")
+        return f"{type(error).__name__}: {error.smtp_code} {reply}"
+    return f"{type(error).__name__}: {error}" if error else ""
