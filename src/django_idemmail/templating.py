@@ -12,7 +12,7 @@ from email.headerregistry import Address
 from functools import lru_cache
 from typing import Any
 
-from django_idemmail import address_lists
+from django_idemmail.message import address_lists
 
 PARTS = ("from_email", "to", "subject", "html", "text")
 LONGEST_RESULT = 40 * 1024 * 1024

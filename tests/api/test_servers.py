@@ -13,8 +13,8 @@ from django.db import connection
 
 from django_idemmail.models import Audience, Email, Status
 from tests.api.support import RECEIPT, parcel, refusal
-from tests.delivery.proxy import Proxy
 from tests.support.processes import wait_until
+from tests.support.proxy import Proxy
 
 BUSY = ("--workers=6",)
 

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from django_idemmail import address_lists, templating
+from django_idemmail import templating
+from django_idemmail.message import address_lists
 from django_idemmail.message.addresses import mailbox
 
 

@@ -7,11 +7,11 @@ from django.db import connection
 
 from django_idemmail import clock
 from django_idemmail.models import Email, Outage
-from tests.delivery.proxy import Proxy
 from tests.delivery.support import ALWAYS, Gate, kinds, queue_many, queued, statuses
 from tests.providers.server import accept
 from tests.support.mail import deliver
 from tests.support.processes import output, wait_until
+from tests.support.proxy import Proxy
 
 LOOP = """
     from django.core.management import call_command

@@ -7,11 +7,11 @@ from django_idemmail.exceptions import DeliveryUnknown
 from django_idemmail.models import Email
 from django_idemmail.transports import emailit, frontmail
 from tests.api.support import Api
-from tests.delivery.proxy import Proxy
 from tests.providers.server import EMAILIT, FRONTMAIL
 from tests.providers.test_emailit import inline_image
 from tests.support.mail import message, send
 from tests.support.processes import wait_until
+from tests.support.proxy import Proxy
 
 SERVER = """
     from django.core.servers.basehttp import run

@@ -147,7 +147,8 @@ class ActionsAdmin(BaseAdmin):
         for row in rows:
             if self._version(row) in seen and self._may(request, action, row):
                 try:
-                    done += self._perform(request, action, row, in_bulk=len(ids) > _FEW)
+                    # Sending many could outlast the request, and leave one `unknown`.
+                    done += self._perform(request, action, row, later=len(ids) > _FEW)
                 except IdempotencyError as error:
                     refusals[str(error)] += 1
         self._report(request, action, len(ids), done, refusals)
@@ -155,9 +156,9 @@ class ActionsAdmin(BaseAdmin):
             return HttpResponseRedirect(self.after_action_url(request, rows[0]))
         return HttpResponseRedirect(self._list_url(request))
 
-    def _perform(self, request: HttpRequest, action: Action, row: Any, *, in_bulk: bool) -> bool:
+    def _perform(self, request: HttpRequest, action: Action, row: Any, *, later: bool) -> bool:
         with Database().atomic():
-            if done := action.perform(row, request.user.get_username(), in_bulk):
+            if done := action.perform(row, request.user.get_username(), later):
                 self.log_change(request, row, str(action.done))
         return done
 

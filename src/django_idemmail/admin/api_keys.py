@@ -16,7 +16,7 @@ REVOKE = Action(
     "revoke",
     _("Revoke"),
     lambda: Q(revoked_at__isnull=True),
-    lambda key, by, in_bulk: key.revoke(),
+    lambda key, by, later: key.revoke(),
     consequence=_("Requests with the key are refused from now on. This cannot be undone."),
     requirement=_("Only an active API key can be revoked."),
     done=_("Revoked."),

@@ -7,7 +7,7 @@ RESEND = Action(
     "resend",
     _("Resend"),
     decisions.resendable,
-    lambda email, by, in_bulk: decisions.resend(email, by, in_bulk=in_bulk),
+    lambda email, by, later: decisions.resend(email, by, later=later),
     consequence=_(
         "The same message goes out again, under the same Message-ID and key. If its status is "
         "unknown, the first one may have arrived, and the recipient would get a second."
@@ -19,7 +19,7 @@ MARK_SENT = Action(
     "mark_sent",
     _("Mark as sent"),
     decisions.markable,
-    lambda email, by, in_bulk: decisions.mark_sent(email, by),
+    lambda email, by, later: decisions.mark_sent(email, by),
     consequence=_(
         "Do this once the recipient, or the service's own log, confirms that the mail arrived. "
         "Nothing is sent, and it can no longer be resent."
@@ -31,7 +31,7 @@ RELEASE = Action(
     "release",
     _("Release"),
     decisions.releasable,
-    lambda email, by, in_bulk: decisions.release(email, by, in_bulk=in_bulk),
+    lambda email, by, later: decisions.release(email, by, later=later),
     consequence=_("The service is tried again now. If it is still down, the mail is held again."),
     requirement=_("Only held mail can be released."),
     done=_("Released."),
@@ -40,7 +40,7 @@ CANCEL = Action(
     "cancel",
     _("Cancel sending"),
     decisions.cancelable,
-    lambda email, by, in_bulk: decisions.cancel(email, by),
+    lambda email, by, later: decisions.cancel(email, by),
     consequence=_(
         "The mail will not be sent. Its key is kept until it expires, so a retry of the job that "
         "made it sends nothing either."

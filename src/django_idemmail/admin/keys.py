@@ -20,7 +20,7 @@ RELEASE = Action(
     "release",
     _("Release key"),
     decisions.key_releasable,
-    lambda key, by, in_bulk: decisions.release_key(key),
+    lambda key, by, later: decisions.release_key(key),
     consequence=_(
         "The next email or request with this key is treated as new, and is sent even if it is a "
         "duplicate."

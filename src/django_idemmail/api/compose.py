@@ -13,13 +13,14 @@ from uuid import uuid4
 from django.core.mail import EmailMultiAlternatives
 from django.db.models import Q
 
-from django_idemmail import address_lists, clock, templating
+from django_idemmail import clock, templating
 from django_idemmail.accept.draft import Draft
 from django_idemmail.accept.requests import LARGEST_MESSAGE
 from django_idemmail.api import wire
 from django_idemmail.api.errors import ApiError, Cause, unfillable
 from django_idemmail.database import Database
 from django_idemmail.delivery.services import our_mailers, route_for
+from django_idemmail.message import address_lists
 from django_idemmail.message.addresses import mailbox
 from django_idemmail.message.capture import capture
 from django_idemmail.message.snapshot import FILE, PART

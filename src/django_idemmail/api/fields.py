@@ -13,9 +13,9 @@ from django.core.exceptions import ValidationError as DjangoValidationError
 from rest_framework import serializers
 from rest_framework.settings import api_settings
 
-from django_idemmail import address_lists
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.api.wire import timestamp
+from django_idemmail.message import address_lists
 
 _MOST_PROBLEMS = 20
 _MOST_FIELDS = 100

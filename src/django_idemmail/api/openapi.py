@@ -11,7 +11,6 @@ from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_sche
 from rest_framework.parsers import JSONParser
 from rest_framework.renderers import JSONRenderer
 
-from django_idemmail import address_lists
 from django_idemmail.api import fields, routes
 from django_idemmail.api import openapi_answers as answers
 from django_idemmail.api.emailit import emails, resources
@@ -19,6 +18,7 @@ from django_idemmail.api.emailit import sending as emailit
 from django_idemmail.api.frontmail import reading
 from django_idemmail.api.frontmail import sending as frontmail
 from django_idemmail.keys import explicit
+from django_idemmail.message import address_lists
 
 _ADDRESS = answers.TEXT | {"example": "Ann Lee <ann@example.com>"}
 _ADDRESS_LIST = answers.list_of(_ADDRESS) | {"maxItems": address_lists.MOST_ADDRESSES}

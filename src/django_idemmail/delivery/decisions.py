@@ -75,13 +75,13 @@ def _claim_key(db: Database, email: Email) -> bool:
     return not claims.claim(db, email, [key], lambda: bool(db.insert([row], ignore_taken=True)))
 
 
-def _hand_off(db: Database, email: Email, *, in_bulk: bool) -> None:
-    # Sending many from here could outlast the request, and one that is cut short is `unknown`.
-    if not (in_bulk and config().delivery == "inline"):
+def _hand_off(db: Database, email: Email, *, later: bool) -> None:
+    """With `later`, inline delivery is left to the caller or to `deliver_emails`."""
+    if not (later and config().delivery == "inline"):
         db.after_commit(lambda: handoff.start(db, [email]))
 
 
-def resend(email: Email, by: str, *, in_bulk: bool = False) -> bool:
+def resend(email: Email, by: str, *, later: bool = False) -> bool:
     """Queue the same email, Message-ID and all, under its key again.
 
     Raises `IdempotencyConflict` if the key has meanwhile gone to another email, such as a retry.
@@ -108,7 +108,7 @@ def resend(email: Email, by: str, *, in_bulk: bool = False) -> bool:
             _reclaim_key(db, email)
         _note(db, email, Event.Kind.RESENT, by)
         queued = _row(db, email).get()
-    _hand_off(db, queued, in_bulk=in_bulk)
+    _hand_off(db, queued, later=later)
     return True
 
 
@@ -169,7 +169,7 @@ def reschedule(email: Email, when: datetime) -> bool:
     return True
 
 
-def release(email: Email, by: str, *, in_bulk: bool = False) -> bool:
+def release(email: Email, by: str, *, later: bool = False) -> bool:
     """Have a held email probe its service now. If that is still down, it is held again."""
     db = Database()
     with db.atomic():
@@ -179,7 +179,7 @@ def release(email: Email, by: str, *, in_bulk: bool = False) -> bool:
         _row(db, email).update(token=uuid4())
         _note(db, email, Event.Kind.RELEASED, by)
         queued = _row(db, email).get()
-    _hand_off(db, queued, in_bulk=in_bulk)
+    _hand_off(db, queued, later=later)
     return True
 
 

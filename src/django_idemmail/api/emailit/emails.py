@@ -136,8 +136,7 @@ class EmailViewSet(EmailitViewSet):
         self.allowance = Allowance(self.api_key.workspace, forwarding=False)
         self.allowance.count_this_second(1)
         decide = decisions.release if email.status == Status.HELD else decisions.resend
-        # In bulk, inline delivery is left to the caller, who can answer first.
-        if not decide(email, self._actor, in_bulk=True):
+        if not decide(email, self._actor, later=True):
             raise self._wrong_state("retry", email, rule)
         if config().delivery == "inline":
             self.afterwards = lambda: queue.deliver_due(only=[email.pk])
