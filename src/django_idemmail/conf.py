@@ -197,7 +197,8 @@ def _parse() -> tuple[Config, list[Problem]]:
             except ValueError as error:
                 found.append(Problem(f"IDEMMAIL[{name!r}] has a wrong value.", str(error)))
     key_ttl = values.get("key_ttl", Config.key_ttl)
-    if values.setdefault("keep_history", max(Config.keep_history, key_ttl)) < key_ttl:
+    long_enough = max(Config.keep_history, key_ttl, values.get("keep_content", 0))
+    if values.setdefault("keep_history", long_enough) < key_ttl:
         hint = f"A replay needs its original: use at least {math.ceil(key_ttl)} seconds."
         found.append(Problem("IDEMMAIL['KEEP_HISTORY'] is shorter than KEY_TTL.", hint))
     return Config(**values), found

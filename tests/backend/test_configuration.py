@@ -43,6 +43,8 @@ def test_durations_are_seconds_or_timedeltas(configure):
     configure(KEY_TTL=timedelta(days=40), TIMEOUT=2.5)
     assert (config().key_ttl, config().timeout) == (40 * 86400, 2.5)
     assert config().keep_history == config().key_ttl
+    configure(KEEP_CONTENT=timedelta(days=90))
+    assert config().keep_history == config().keep_content
 
 
 @pytest.mark.parametrize(
