@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 from uuid import UUID
 
@@ -10,7 +10,8 @@ from django.db import InterfaceError, OperationalError
 
 from django_idemmail.accept.draft import Draft, insert_with_keys
 from django_idemmail.conf import config
-from django_idemmail.database import STORE_ERRORS, Database, Statement
+from django_idemmail.database import STORE_ERRORS, Database
+from django_idemmail.database.doubt import watching_commit
 from django_idemmail.delivery import claims, reports
 from django_idemmail.delivery.services import Route
 from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown, IdempotencyConflict
@@ -89,8 +90,8 @@ class Submission:
                 scope.uncommitted.setdefault(digest, draft.email.pk)
                 db.after_commit(lambda: scope.uncommitted.pop(digest, None))
             return None
-        self._before_commit([self])
-        return draft.claim(db)
+        with self._committing([self]):
+            return draft.claim(db)
 
     @property
     def may_share_a_commit(self) -> bool:
@@ -108,8 +109,8 @@ class Submission:
                 submission.draft.queue()
             if not all(draft.keys for draft in drafts):  # Only a key makes a repeat harmless.
                 return False
-            cls._before_commit(submissions)
-            return insert_with_keys(db, drafts)
+            with cls._committing(submissions):
+                return insert_with_keys(db, drafts)
 
         try:
             return db.guarded(queue)
@@ -117,13 +118,14 @@ class Submission:
             return False
 
     @staticmethod
-    def _before_commit(submissions: Sequence["Submission"]) -> None:
-        db = submissions[0].db
-        guessed = [one for one in submissions if one.queued and not one.naming.named]
-        if guessed and db.connection.vendor != "sqlite":
-            db.fetch(Statement("SELECT 1", []))  # A server that is gone already leaves no doubt.
-            for submission in guessed:
+    def _committing(submissions: Sequence["Submission"]) -> AbstractContextManager[None]:
+        fail_open = [one for one in submissions if one.queued and not one.naming.named]
+
+        def doubt() -> None:
+            for submission in fail_open:
                 submission._perhaps_queued = True
+
+        return watching_commit(submissions[0].db.connection, doubt) if fail_open else nullcontext()
 
     def _derive_keys(self) -> None:
         draft = self.draft
@@ -188,6 +190,6 @@ class Submission:
         with suppress(*STORE_ERRORS):  # The log is trace enough.
             db.guarded(lambda: self.draft.store_refusal(db, reason))
             recorded = True
-        self.draft.email.status = "failed"
+        self.draft.email.status = Status.FAILED
         self.report(reports.result_of(self.draft.email, recorded=recorded))
         reports.announce(self.draft.email, reason, recorded=recorded)

@@ -7,7 +7,7 @@ from django import db
 from django.db import connections, router, transaction
 from django.db.models import Model, QuerySet
 
-from django_idemmail.database import companion, statements
+from django_idemmail.database import companion, psycopg3, statements
 from django_idemmail.database.statements import Statement
 from django_idemmail.models import Email
 
@@ -108,26 +108,19 @@ class Database:
 
     def execute(self, statement: Statement) -> int:
         with self.connection.cursor() as cursor:
-            cursor.execute(*statement)
-            return int(cursor.rowcount)
-
-    def _execute_insert(self, statement: Statement) -> int:
-        """With psycopg 3, the values travel beside the SQL, where Django would write them into it.
-
-        That spares quoting and parsing them, attachments above all. It suits an INSERT, whose
-        values take their types from the columns, and prepares nothing that could upset a pooler.
-        """
-        driver = self.connection.Database  # type: ignore[attr-defined]
-        with self.connection.cursor() as cursor:
-            if driver.__name__ == "psycopg":
-                cursor.cursor = driver.Cursor(self.connection.connection)
-            cursor.execute(*statement)
+            self._run(cursor, statement)
             return int(cursor.rowcount)
 
     def fetch(self, statement: Statement) -> list[tuple[Any, ...]]:
         with self.connection.cursor() as cursor:
-            cursor.execute(*statement)
+            self._run(cursor, statement)
             return list(cursor.fetchall())
+
+    def _run(self, cursor: Any, statement: Statement) -> None:
+        if cursor.db.Database.__name__ == "psycopg":
+            psycopg3.execute(cursor, statement)
+        else:
+            cursor.execute(*statement)
 
     def updating(self, model: type[Model], values: Mapping[str, Any], /, **where: Any) -> Statement:
         return statements.update(self.connection, model, values, where)
@@ -138,7 +131,7 @@ class Database:
     def insert(self, rows: Sequence[Model], *, ignore_taken: bool = False) -> int:
         """Insert rows of one model, and count those that went in."""
         return sum(
-            self._execute_insert(
+            self.execute(
                 statements.insert(
                     self.connection,
                     rows[start : start + _ROWS_PER_INSERT],
@@ -165,7 +158,7 @@ class Database:
             gate = statements.insert(self.connection, unique, ignore_taken=True)
             row = statements.insert(self.connection, groups[0], source="won")
             sql = f"WITH won AS ({gate.sql} RETURNING 1) {row.sql}"
-            return bool(self._execute_insert(Statement(sql, [*gate.params, *row.params])))
+            return bool(self.execute(Statement(sql, [*gate.params, *row.params])))
         with self.atomic():
             if self.insert(unique, ignore_taken=True) < len(unique):
                 self.roll_back()

@@ -21,8 +21,8 @@ _HOLDERS = f"""
     WHERE k.id IN
 """
 _FINISHED = f"""
-    SELECT expires_at > '%s', request_hash, response FROM {IdempotencyKey._meta.db_table}
-    WHERE id = '%s'
+    SELECT expires_at > %s, request_hash, response FROM {IdempotencyKey._meta.db_table}
+    WHERE id = %s
 """
 # Each further round needs another process to claim and free the key in between.
 _CLAIM_ROUNDS = 20
@@ -111,11 +111,11 @@ def holders(db: Database, keys: Sequence[Key]) -> list[Holder]:
 def finished(db: Database, key: Key) -> tuple[str, bytes] | None:
     """The request hash and the response that `complete` kept: a replay's one cheap read."""
     now = db.adapt(IdempotencyKey, "expires_at", clock.now())
-    with db.connection.cursor() as cursor:
-        # A time and hex digits of our own making need no quoting, which is the driver's slow part.
-        cursor.execute(_FINISHED % (now, key.digest.hex))
-        live, request_hash, response = cursor.fetchone() or (False, "", None)
-    return (request_hash, bytes(response)) if live and response is not None else None
+    digest = db.adapt(IdempotencyKey, "id", key.digest)
+    for live, request_hash, response in db.fetch(Statement(_FINISHED, [now, digest])):
+        if live and response is not None:
+            return request_hash, bytes(response)
+    return None
 
 
 def claim(db: Database, keys: Sequence[Key], insert: Callable[[], bool]) -> Holder | None:
