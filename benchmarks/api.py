@@ -1,5 +1,6 @@
 """The HTTP API under gunicorn, and `idempotent` beside drf-idempotency's database store."""
 
+import random
 from functools import partial
 from uuid import uuid4
 
@@ -44,13 +45,28 @@ def _decorator(address, rounds, count):
 
     cases = {path: contestant(f"/{path}") for path in ("bare", "ours", "theirs")}
     cases |= {(path,): contestant(f"/{path}", replay_status=201) for path in ("ours", "theirs")}
+    cases |= {
+        f"{path}, mixed": partial(_mixed, address, path, count) for path in ("ours", "theirs")
+    }
+    empty = [post("/empty", {"amount": 1042})] * count
+    cases["empty"] = lambda: count / timed(lambda: exchange(address, empty, status=201))
     interleave(cases, 1)  # Warms the workers up.
     rates = interleave(cases, rounds)
     table = Comparison("`idempotent` on a view with one INSERT")
     compare = partial(table.faster, unit=per_second)
     compare("First request", rates["ours"], "drf-idempotency", rates["theirs"], at_least=1.5)
     compare("Replay", rates["ours",], "drf-idempotency", rates["theirs",], at_least=1.5)
+    compare("Both, shuffled", rates["ours, mixed"], "drf-idempotency", rates["theirs, mixed"])
     compare("First request", rates["ours"], "the bare view", rates["bare"])
+    compare("Replay", rates["ours",], "a DRF view that does nothing", rates["empty"])
+
+
+def _mixed(address, path, count):
+    """Requests a second when half are replays, in no order that could be guessed."""
+    requests = [post(f"/{path}", {"amount": 1042}, Idempotency_Key=uuid4()) for _ in range(count)]
+    exchange(address, requests[::2], status=201)
+    random.Random(0).shuffle(requests)
+    return count / timed(lambda: exchange(address, requests, status=201))
 
 
 def _client(name, **limits):

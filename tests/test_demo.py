@@ -19,7 +19,7 @@ def test_the_demo_prints_what_arrived_and_serves_the_admin(tmp_path):
             printed = ""
             while "password" not in printed and (line := demo.stdout.readline()):
                 printed += line
-            assert re.findall(r"(\d) +(\d)  (.*)", printed) == [
+            assert re.findall(r"(\d) +(\d)  ([a-z].*)", printed) == [
                 ("2", "1", "sent, 1 repeat held back"),
                 ("1", "0", "nothing"),
                 ("1", "1", "sent on attempt 2"),

@@ -1,5 +1,6 @@
 """One view with one INSERT: bare, behind our decorator, and behind drf-idempotency's."""
 
+from django.http import HttpResponse
 from django.urls import include, path
 from drf_idempotency.decorators import idempotent as their_idempotent
 from rest_framework.decorators import api_view
@@ -14,7 +15,12 @@ def pay(request):
     return Response({"id": payment.pk, "amount": payment.amount}, status=201)
 
 
+def do_nothing(request):
+    return HttpResponse(b"{}", status=201)
+
+
 urlpatterns = [
+    path("empty", api_view(["POST"])(do_nothing)),
     path("bare", api_view(["POST"])(pay)),
     path("ours", api_view(["POST"])(idempotent(pay))),
     # It works only outside the DRF view, so its replays skip DRF, authentication included.
