@@ -20,7 +20,6 @@ from django_idemmail.keys.derive import derive_keys, read_naming
 from django_idemmail.keys.scope import Block, current_block
 from django_idemmail.keys.store import Holder
 from django_idemmail.message.capture import capture
-from django_idemmail.message.render import surely_renders
 from django_idemmail.models import Email, KeyKind, Status, Workspace
 from django_idemmail.signals import SendResult
 
@@ -156,11 +155,10 @@ class Submission:
 
         A replay must build no MIME and use up no limit, and should upload no attachment.
         """
-        snapshot = self.draft.parcel.snapshot
+        parcel = self.draft.parcel
         limited = config().rate_limit or config().block_list
-        return bool(
-            self.deferred or limited or snapshot.attachments or not surely_renders(snapshot)
-        )
+        costly = parcel.snapshot.attachments or not parcel.surely_renders
+        return bool(self.deferred or limited or costly)
 
     def replay(self, holder: Holder) -> None:
         draft, db = self.draft, self.db

@@ -9,6 +9,7 @@ from typing import Any
 from django.db import InterfaceError, OperationalError
 
 _TRUSTED_FOR = 0.1
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # Cheapest to set up.
 
 
 @contextmanager
@@ -32,6 +33,6 @@ def _surely_connected(connection: Any) -> bool:
     recent = time.monotonic() < getattr(connection, "_idemmail_trusted_until", 0)
     if connection.vendor != "postgresql" or not recent or connection.connection.closed:
         return False
-    with selectors.DefaultSelector() as selector:
+    with _Selector() as selector:
         selector.register(connection.connection, selectors.EVENT_READ)
         return not selector.select(0)

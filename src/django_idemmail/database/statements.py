@@ -2,8 +2,10 @@
 would cost more than running them; everything else uses the ORM."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model
@@ -20,7 +22,11 @@ def _fields(model: type[Model]) -> dict[str, Any]:
 
 
 def adapt(connection: BaseDatabaseWrapper, model: type[Model], column: str, value: Any) -> Any:
-    if value is None or type(value) in (str, int):
+    kind = type(value)
+    if value is None or kind is str or kind is int:
+        return value
+    # What every email is made of, and PostgreSQL's drivers take as it is.
+    if connection.vendor == "postgresql" and (kind is UUID or (kind is datetime and value.tzinfo)):
         return value
     return _fields(model)[column].get_db_prep_save(value, connection)
 

@@ -1,10 +1,11 @@
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from django_idemmail.message.render import render, surely_renders
 from django_idemmail.message.snapshot import Snapshot
 
 
-@dataclass(slots=True, repr=False, eq=False)
+@dataclass(repr=False, eq=False)
 class Parcel:
     """One email, ready to be handed to a service."""
 
@@ -24,8 +25,12 @@ class Parcel:
             self._mime = render(self.snapshot)
         return self._mime
 
+    @cached_property
+    def surely_renders(self) -> bool:
+        return surely_renders(self.snapshot)
+
     def validate(self) -> None:
         """Raise now whatever building the message would raise later."""
         self.snapshot.sender()
-        if not surely_renders(self.snapshot):
+        if not self.surely_renders:
             self.mime()
