@@ -1,6 +1,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from operator import attrgetter, methodcaller
 from typing import Any, Self, TypeVar
 
 from django import db
@@ -107,20 +108,17 @@ class Database:
         return statements.adapt(self.connection, model, column, value)
 
     def execute(self, statement: Statement) -> int:
-        with self.connection.cursor() as cursor:
-            self._run(cursor, statement)
-            return int(cursor.rowcount)
+        return self._run(statement, attrgetter("rowcount"))
 
     def fetch(self, statement: Statement) -> list[tuple[Any, ...]]:
-        with self.connection.cursor() as cursor:
-            self._run(cursor, statement)
-            return list(cursor.fetchall())
+        return list(self._run(statement, methodcaller("fetchall")))
 
-    def _run(self, cursor: Any, statement: Statement) -> None:
-        if cursor.db.Database.__name__ == "psycopg":
-            psycopg3.execute(cursor, statement)
-        else:
+    def _run(self, statement: Statement, read: Callable[[Any], T]) -> T:
+        if self.connection.Database.__name__ == "psycopg":  # type: ignore[attr-defined]
+            return read(psycopg3.execute(self.connection, statement))
+        with self.connection.cursor() as cursor:
             cursor.execute(*statement)
+            return read(cursor)
 
     def updating(self, model: type[Model], values: Mapping[str, Any], /, **where: Any) -> Statement:
         return statements.update(self.connection, model, values, where)

@@ -23,7 +23,7 @@ def _fields(model: type[Model]) -> dict[str, Any]:
 
 def adapt(connection: BaseDatabaseWrapper, model: type[Model], column: str, value: Any) -> Any:
     kind = type(value)
-    if value is None or kind is str or kind is int:
+    if value is None or kind is str or kind is int or kind is bytes:
         return value
     # What every email is made of, and PostgreSQL's drivers take as it is.
     if connection.vendor == "postgresql" and (kind is UUID or (kind is datetime and value.tzinfo)):
