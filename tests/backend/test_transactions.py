@@ -1,4 +1,4 @@
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import pytest
 from django.db import DatabaseError, connection, transaction
@@ -67,6 +67,21 @@ def test_a_scope_block_may_retry_a_rollback_with_a_new_rendering(smtp):
         with pytest.raises(IdempotencyConflict):
             message(body="token 4").send()
     assert [mail.message.get_content().strip() for mail in smtp.received] == ["token 2"]
+
+
+@committing
+@pytest.mark.parametrize("around_retry", [transaction.atomic, nullcontext])
+def test_a_scope_block_still_conflicts_after_an_exact_retry_of_a_rollback(smtp, around_retry):
+    with idempotency_scope(order=1):
+        with rolled_back():
+            send(body="first")
+        with around_retry():
+            send(body="first")
+            with rolled_back():
+                send(body="first")
+            with pytest.raises(IdempotencyConflict):
+                message(body="second").send()
+    assert [mail.message.get_content().strip() for mail in smtp.received] == ["first"]
 
 
 @committing

@@ -86,7 +86,7 @@ class Submission:
         if self.deferred:
             draft.store_unclaimed(db)
             if (scope := self._scope) and (digest := draft.email.key_digest):
-                scope.uncommitted.setdefault(digest, draft.email.pk)
+                scope.uncommitted.setdefault(digest, []).append(draft.email.pk)
                 db.after_commit(lambda: scope.uncommitted.pop(digest, None))
             return None
         with self._committing([self]):
@@ -139,9 +139,11 @@ class Submission:
     def _check_scope(self, scope: Block, digest: UUID) -> None:
         content = self.draft.prints.content
         if scope.seen.setdefault(digest, content) == content:
+            if not self.deferred:  # No rollback takes this one back.
+                scope.uncommitted.pop(digest, None)
             return
         earlier = scope.uncommitted.get(digest)
-        if not earlier or self.db.rows(Email).filter(pk=earlier).exists():
+        if not earlier or self.db.rows(Email).filter(pk__in=earlier).exists():
             raise IdempotencyConflict(
                 "Two different messages in one idempotency_scope() have the same sender, "
                 f"recipients, subject and metadata ({self.draft.email.key_label}). Add metadata "

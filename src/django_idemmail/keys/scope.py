@@ -20,8 +20,8 @@ class Block:
     outer: "Block | None"
     seen: dict[UUID, str] = field(default_factory=dict)
     """The content hash of each key that was used in it."""
-    uncommitted: dict[UUID, UUID] = field(default_factory=dict)
-    """The email of each such key that a rollback may take back."""
+    uncommitted: dict[UUID, list[UUID]] = field(default_factory=dict)
+    """The emails of each such key that a rollback may take back."""
 
 
 current_block: ContextVar[Block | None] = ContextVar("idemmail_scope", default=None)
