@@ -11,6 +11,7 @@ from rest_framework.test import APIClient
 from django_idemmail import clock
 from django_idemmail.api import idempotent
 from django_idemmail.delivery import decisions
+from django_idemmail.exceptions import ConfigurationError
 from django_idemmail.models import IdempotencyKey
 from tests.api import views
 
@@ -70,6 +71,19 @@ def test_keys_belong_to_a_user_or_to_the_given_scope(db):
     for user, tenant in ((1, "a"), (2, "a"), (1, "b")):
         post("/strict", user=user, x_tenant=tenant)
     assert runs() == 4
+
+
+class TokenUser:
+    is_authenticated = True
+
+
+@pytest.mark.parametrize("user", [User(first_name="Ann"), TokenUser()], ids=["unsaved", "plain"])
+def test_a_user_who_cannot_be_told_from_others_is_an_error(db, user):
+    client = APIClient()
+    client.force_authenticate(user)
+    with pytest.raises(ConfigurationError, match="scope="):
+        client.post("/method", headers={"Idempotency-Key": "k"})
+    assert runs() == 0
 
 
 def test_an_anonymous_key_must_be_hard_to_guess(db):

@@ -18,7 +18,11 @@ from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 
 from django_idemmail.database import STORE_ERRORS, Database
-from django_idemmail.exceptions import IdempotencyInProgress, InvalidIdempotencyKey
+from django_idemmail.exceptions import (
+    ConfigurationError,
+    IdempotencyInProgress,
+    InvalidIdempotencyKey,
+)
 from django_idemmail.keys import explicit, store
 from django_idemmail.keys.derive import Key
 from django_idemmail.keys.store import Holder, Lock
@@ -111,7 +115,14 @@ def _owner(request: Request, scope: ScopeFunction | None) -> str:
     if isinstance(owner, str | int):
         return f"scope:{owner}"
     # `__class__` sees through a lazy user. An object's text may well be the same for two.
-    return f"{owner.__class__.__qualname__}:{getattr(owner, 'pk', owner)}"
+    name, identity = owner.__class__.__qualname__, getattr(owner, "pk", owner)
+    # All unsaved rows would share their responses, and a memory address is soon someone else's.
+    if identity is None or " object at 0x" in str(identity):
+        raise ConfigurationError(
+            f"@idempotent cannot tell one {name} from another, as it has no `pk`. "
+            "Give it `scope=`, a function of the request that returns the caller's id."
+        )
+    return f"{name}:{identity}"
 
 
 def _request_hash(request: Request) -> str:
