@@ -5,6 +5,7 @@ import json
 
 import pytest
 from django.test import Client
+from django.views.debug import ExceptionReporter
 
 from django_idemmail.models import Email, IdempotencyKey
 from tests.api.support import RECEIPT, created, parcel, refusal
@@ -122,6 +123,17 @@ def test_a_fault_of_ours_is_logged_and_answered_in_shape(api, untouched, monkeyp
     client = Client(raise_request_exception=False, headers=api.headers | {"Idempotency-Key": "k"})
     assert refusal(client.post("/v1/send", parcel(), "application/json")) == (500, "internal_error")
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_an_error_report_quotes_no_body_that_was_labelled_a_form(api, monkeypatch, caplog):
+    monkeypatch.setattr("django_idemmail.api.views.authenticate", lambda *_: 1 / 0)
+    client = Client(raise_request_exception=False, headers=api.headers)
+    client.post("/v2/emails", json.dumps(RECEIPT), "application/x-www-form-urlencoded")
+    (record,) = caplog.records
+    report = ExceptionReporter(record.request, *record.exc_info, is_email=True).get_traceback_text()
+    assert "ZeroDivisionError" in report
+    assert RECEIPT["text"] not in report
+    assert api.secret not in report
 
 
 def test_json_as_clients_write_it_gives_the_same_email(api):

@@ -75,6 +75,8 @@ class ProtocolViewSet(ViewSet):
 
     @sensitive_variables()
     def dispatch(self, request: Any, *args: Any, **kwargs: Any) -> Any:
+        # curl calls its JSON a form, and Django's error reports would quote a form's fields.
+        request.content_type = "application/json"
         return super().dispatch(request, *args, **kwargs)
 
     def initial(self, request: Any, *args: Any, **kwargs: Any) -> None:
