@@ -38,7 +38,10 @@ def test_filters(admin_client):
 
 @pytest.mark.parametrize(
     "query",
-    ["status=x", "when=0", "when=9999-12-31", "workspace=x", "service=%00", "repeated=x", "p=0"],
+    [
+        *("status=x", "when=0", "when=9999-12-31", "service=%00", "repeated=x", "p=0"),
+        *("workspace=x", f"workspace={2**63}"),
+    ],
 )
 def test_a_senseless_filter_gets_djangos_usual_answer(admin_client, query):
     Email.objects.bulk_create(EmailFactory.build_batch(101 if query == "p=0" else 1))

@@ -94,7 +94,11 @@ class WorkspaceFilter(Filter):
         return choices
 
     def condition(self, value: str) -> Q:
-        return Q(workspace=None if value == NONE else int(value))
+        if value == NONE:
+            return Q(workspace=None)
+        if int(value).bit_length() > 63:  # SQLite would raise only once the query runs.
+            raise ValueError(value)
+        return Q(workspace=int(value))
 
 
 class ServiceFilter(Filter):
