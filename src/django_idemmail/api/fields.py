@@ -14,7 +14,6 @@ from rest_framework import serializers
 from rest_framework.settings import api_settings
 
 from django_idemmail.api.errors import ApiError, Cause
-from django_idemmail.api.wire import timestamp
 from django_idemmail.message import address_lists
 
 _MOST_PROBLEMS = 20
@@ -99,9 +98,6 @@ class Time(serializers.DateTimeField):
                 "such as 2030-01-31T09:00:00Z."
             )
         return datetime.fromtimestamp(moment.timestamp(), UTC if settings.USE_TZ else None)
-
-    def to_representation(self, value: datetime) -> Any:
-        return timestamp(value)
 
 
 class Object(serializers.DictField):
