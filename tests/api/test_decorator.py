@@ -88,6 +88,7 @@ def test_a_user_who_cannot_be_told_from_others_is_an_error(db, user):
 
 def test_an_anonymous_key_must_be_hard_to_guess(db):
     assert "UUID" in post(user=None).json()["detail"]
+    assert "UUID" in post("/strict", x_tenant="").json()["detail"]
     key = str(uuid4())
     assert post(user=None, key=key).content == post(user=None, key=key).content
     assert runs() == 1

@@ -110,7 +110,7 @@ def _key(request: Request, header: str | None, scope: ScopeFunction | None) -> K
 
 def _owner(request: Request, scope: ScopeFunction | None) -> str:
     owner = scope(request) if scope else request.user
-    if owner is None or getattr(owner, "is_anonymous", False):
+    if owner in (None, "") or getattr(owner, "is_anonymous", False):
         return ""
     if isinstance(owner, str | int):
         return f"scope:{owner}"
