@@ -3,6 +3,7 @@ import re
 import signal
 import subprocess
 import sys
+from urllib.parse import urljoin
 
 import requests
 
@@ -33,6 +34,6 @@ def test_the_demo_prints_what_arrived_and_serves_the_admin(tmp_path):
                 form = {"username": "admin", "password": password}
                 form["csrfmiddlewaretoken"] = browser.cookies["csrftoken"]
                 assert browser.post(login.url, form).url == url
-                assert "Order 1004 is confirmed" in browser.get(f"{url}email/").text
+                assert "Order 1004 is confirmed" in browser.get(urljoin(url, "../email/")).text
         finally:
             demo.send_signal(signal.SIGTERM)

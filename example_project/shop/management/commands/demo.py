@@ -53,7 +53,7 @@ class Command(BaseCommand):
     def serve(self, site_url: str) -> None:
         password = secrets.token_urlsafe(9)
         User.objects.create_superuser("admin", password=password)
-        overview = reverse("admin:app_list", args=["django_idemmail"])
+        overview = reverse("admin:django_idemmail_overview_changelist")
         self.stdout.write(f"\nOpen {site_url}{overview}")
         self.stdout.write(f"Log in as admin with the password {password} (Ctrl-C stops the server)")
         self.stdout.flush()
