@@ -108,7 +108,7 @@ class Intake:
         keys = [Key.explicit(str(order.key), self.allowance.workspace.pk) for order in orders]
         claimed = db.guarded(lambda: store.lock_all(db, keys, token)) if keys else []
         for order, key, found in zip(orders, keys, claimed, strict=True):
-            if isinstance(found, Holder) and found.email_id and found.running and found.overdue:
+            if isinstance(found, Holder) and found.email_id and found.running and found.lapsed:
                 ledger.lapse(db, [found.email_id])  # The backend's process died while sending.
                 found = store.lock(db, key)
             if isinstance(found, Lock):

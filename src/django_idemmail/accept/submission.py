@@ -74,9 +74,8 @@ class Submission:
         self._derive_keys()
         if draft.keys and self._worth_a_look():
             holder = next(iter(store.holders(db, draft.keys)), None)
-            lapsed = holder and holder.overdue and holder.status == Status.SENDING
             own = holder and holder.email_id == draft.email.pk  # An earlier try lost its answer.
-            if holder and not (own or lapsed or (self.deferred and holder.running)):
+            if holder and not (own or holder.lapsed or (self.deferred and holder.running)):
                 return holder
         draft.vet()
         if self.queued:

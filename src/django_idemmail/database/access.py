@@ -139,15 +139,15 @@ class Database:
             for start in range(0, len(rows), _ROWS_PER_INSERT)
         )
 
-    def execute_together(self, first: Statement, second: Statement) -> int:
-        """Commit two independent writes as one, and count the rows of the first."""
+    def execute_together(self, first: Statement, second: Statement) -> None:
+        """Commit two independent writes as one."""
         if self.connection.vendor == "postgresql":  # One round trip instead of four.
             sql = f"WITH second AS ({second.sql}) {first.sql}"
-            return self.execute(Statement(sql, [*second.params, *first.params]))
+            self.execute(Statement(sql, [*second.params, *first.params]))
+            return
         with self.atomic():
-            count = self.execute(first)
+            self.execute(first)
             self.execute(second)
-            return count
 
     def insert_unless_taken(self, unique: Sequence[Model], *dependent: Sequence[Model]) -> bool:
         """Insert all the rows or, if one of `unique` exists already, none."""

@@ -12,7 +12,7 @@ from django_idemmail.exceptions import IdempotencyConflict
 from django_idemmail.keys import store
 from django_idemmail.keys.derive import Key
 from django_idemmail.keys.store import Holder
-from django_idemmail.models import Email, FurtherRecipient, KeyKind, Status
+from django_idemmail.models import Email, FurtherRecipient, KeyKind
 from django_idemmail.signals import SendResult
 
 logger = logging.getLogger("django_idemmail")
@@ -25,7 +25,7 @@ def claim(
 ) -> Holder | None:
     """Win the keys for `email` by way of `insert`, or return the holder that has them."""
     holder = store.claim(db, keys, insert)
-    if holder and holder.email_id and holder.status == Status.SENDING and holder.overdue:
+    if holder and holder.email_id and holder.lapsed:
         ledger.lapse(db, [holder.email_id])
         holder = store.claim(db, keys, insert)
     # It is our own if an earlier try was committed but its answer was lost.

@@ -52,6 +52,11 @@ class Holder:
         return self.status in (Status.FAILED, None)
 
     @property
+    def lapsed(self) -> bool:
+        """Its email's owner went silent after committing to an attempt."""
+        return self.status == Status.SENDING and bool(self.overdue)
+
+    @property
     def running(self) -> bool:
         """Its owner is still at work, and may yet free it."""
         if self.email_id is None:
