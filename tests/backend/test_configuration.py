@@ -12,6 +12,7 @@ from django_idemmail.models import Email
 from django_idemmail.transports import smtp as smtp_transport
 from tests.settings import BACKEND
 from tests.support.mail import (
+    DJANGO_SMTP,
     HAS_MAILERS,
     LOCMEM,
     SMTP,
@@ -96,8 +97,7 @@ def test_a_wrong_setting_is_a_check_error_and_never_silent(smtp, configure, sett
 
 @pytest.mark.skipif(HAS_MAILERS, reason="Django 6.1 reads MAILERS")
 def test_mailers_on_an_older_django_is_an_error(override):
-    django_smtp = "django.core.mail.backends.smtp.EmailBackend"
-    override(MAILERS={"default": {"BACKEND": BACKEND}}, EMAIL_BACKEND=django_smtp)
+    override(MAILERS={"default": {"BACKEND": BACKEND}}, EMAIL_BACKEND=DJANGO_SMTP)
     assert [problem.id for problem in problems()] == ["idemmail.E005"]
 
 
@@ -146,9 +146,7 @@ def test_nothing_of_ours_warns(smtp, configure):
         warnings.simplefilter("error")
         mail.send_mail("Hello", "Body", None, ["jo@příklad.example.com"], html_message="<p>Hi</p>")
         smtp_transport.EmailBackend(**({"alias": "x", "host": "x"} if HAS_MAILERS else {}))
-        configure(
-            SERVICES=[smtp_service(smtp, backend="django.core.mail.backends.smtp.EmailBackend")]
-        )
+        configure(SERVICES=[smtp_service(smtp, backend=DJANGO_SMTP)])
         send()
     assert len(smtp.received) == 2
 

@@ -6,10 +6,9 @@ from django.test import override_settings
 
 from django_idemmail.models import Email, IdempotencyKey
 from tests.backend.corpus import CORPUS, Signed
-from tests.support.mail import connection, deliver, mail_settings, message
+from tests.support.mail import DJANGO_SMTP, connection, deliver, mail_settings, message
 
 pytestmark = pytest.mark.django_db
-DJANGO_SMTP = "django.core.mail.backends.smtp.EmailBackend"
 
 
 def comparable(received):

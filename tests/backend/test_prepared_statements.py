@@ -11,6 +11,7 @@ from django.db import connection
 from django_idemmail.models import Email
 from tests.support.mail import send
 from tests.support.processes import output, wait_until
+from tests.support.redis import free_port
 
 pytestmark = [
     pytest.mark.django_db(transaction=True),
@@ -29,8 +30,7 @@ def pooler_port():
     """PgBouncer in transaction mode, which forgets all about a session after each statement."""
     if not (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")):
         pytest.skip("needs pgbouncer")
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        port = placeholder.getsockname()[1]
+    port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
         (settings := Path(folder, "pgbouncer.ini")).write_text(

@@ -1,7 +1,6 @@
 """The SMTP transport as a backend of its own, with no database."""
 
 import smtplib
-import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +13,7 @@ from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown
 from django_idemmail.transports.smtp import pool
 from tests.support.mail import SMTP, connection, mail_settings, message
 from tests.support.processes import output
+from tests.support.redis import free_port
 
 
 @pytest.fixture
@@ -162,8 +162,7 @@ def test_against_an_independent_server(use, tls):
             received.append(envelope)
             return "250 OK"
 
-    with socket.create_server(("127.0.0.1", 0)) as placeholder:
-        port = placeholder.getsockname()[1]
+    port = free_port()
     server = Controller(
         Handler(),
         "127.0.0.1",

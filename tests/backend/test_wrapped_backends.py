@@ -16,6 +16,7 @@ from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown
 from django_idemmail.models import Email, IdempotencyKey
 from tests.backend.corpus import Signed, inline_image
 from tests.support.mail import (
+    DJANGO_SMTP,
     LOCMEM,
     connection,
     deliver,
@@ -27,7 +28,6 @@ from tests.support.mail import (
 
 pytestmark = pytest.mark.django_db
 ANYMAIL = "anymail.backends.test.EmailBackend"
-DJANGO_SMTP = "django.core.mail.backends.smtp.EmailBackend"
 
 
 class OwnError(Exception):

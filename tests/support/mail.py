@@ -8,6 +8,7 @@ from tests.settings import BACKEND
 
 HAS_MAILERS = django.VERSION >= (6, 1)
 SMTP = "django_idemmail.transports.smtp.EmailBackend"
+DJANGO_SMTP = "django.core.mail.backends.smtp.EmailBackend"
 LOCMEM = "django.core.mail.backends.locmem.EmailBackend"
 _SETTING_NAMES = {"username": "EMAIL_HOST_USER", "password": "EMAIL_HOST_PASSWORD"}
 
