@@ -146,6 +146,15 @@ def test_a_forward_outlives_its_original_with_no_broken_link(batch_size):
     assert {email: email.original for email in left()} == {forward: None, its_forward: forward}
 
 
+def test_a_row_behind_the_last_batch_is_not_passed_over():
+    old_email()
+    batches = purge.chores(batch_size=1)[-1].batches()
+    assert next(batches) == 1
+    old_email(created_at=days_ago(40))
+    assert list(batches) == [1]
+    assert not left()
+
+
 def test_a_dry_run_counts_what_a_real_run_removes():
     KeyFactory(email=old_email(), expires_at=days_ago(1))
     old_email()

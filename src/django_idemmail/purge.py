@@ -45,8 +45,11 @@ class Chore:
         while True:
             started = time.monotonic()
             count, reached = self.db.guarded(partial(one_batch, rest[:size]))
-            if reached is None:
+            if reached is None and rest is rows:
                 return
+            if reached is None:  # One more look from the start, for any row that was passed over.
+                rest = rows
+                continue
             if connection.vendor == "sqlite":  # Other writers do not queue, but poll for a gap.
                 time.sleep(time.monotonic() - started)
             yield count
