@@ -2,7 +2,7 @@ import pytest
 from django.core.mail import EmailMessage
 
 from django_idemmail import clock
-from django_idemmail.admin.content import Attachment, Content
+from django_idemmail.admin.content import Attachment, Preview
 from django_idemmail.models import Email
 from tests.admin.support import failed, page_of, stored, url, words
 from tests.support.factories import EmailFactory
@@ -104,7 +104,7 @@ def test_a_message_that_builds_its_own_mime_is_shown_as_built(admin_client, smtp
 
 def test_carried_images_are_written_into_the_preview():
     parts = [Attachment("a", "image/png", b"png", "a@b"), Attachment("b", "text/html", b"", "c")]
-    content = Content(b"", "", '<img src="CID:a%40b"><img src="cid:c">', parts, {})
+    content = Preview(b"", "", '<img src="CID:a%40b"><img src="cid:c">', parts, {})
     assert content.html_with_images() == '<img src="data:image/png;base64,cG5n"><img src="cid:c">'
 
 

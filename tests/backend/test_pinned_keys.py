@@ -8,8 +8,8 @@ from email import message_from_bytes
 from django_idemmail.keys.derive import Key, Naming, derive_keys
 from django_idemmail.keys.fingerprint import fingerprint
 from django_idemmail.message.capture import capture
+from django_idemmail.message.content import Content
 from django_idemmail.message.render import render
-from django_idemmail.message.snapshot import Snapshot
 from tests.support.mail import message
 
 STORED = (
@@ -44,7 +44,7 @@ def test_derived_keys_never_change():
 
 
 def test_stored_content_stays_readable():
-    snapshot = Snapshot.loads(STORED)
+    snapshot = Content.loads(STORED)
     assert snapshot.dumps() == STORED
     assert snapshot.mailboxes() == ["ann@example.com", "z@example.com"]
     assert snapshot.extras == {

@@ -7,7 +7,7 @@ from django.test import override_settings
 
 from django_idemmail.delivery import decisions
 from django_idemmail.exceptions import RateLimitExceeded, RecipientBlocked
-from django_idemmail.message.snapshot import Snapshot
+from django_idemmail.message.content import Content
 from django_idemmail.models import Email
 from tests.delivery.support import after_a_pass, kinds, queued, statuses
 from tests.support.mail import connection, deliver, message, send
@@ -92,7 +92,7 @@ def test_the_rate_limit_in_redis_and_without_it(configure, fresh_hour, caplog):
 
 
 def with_a_broken_sender(content):
-    snapshot = Snapshot.loads(content)
+    snapshot = Content.loads(content)
     snapshot.from_email = "shop@example.com\nBcc: eve@example.com"
     return snapshot.dumps()
 

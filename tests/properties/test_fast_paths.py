@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from django_idemmail.message import addresses
 from django_idemmail.message.capture import capture
+from django_idemmail.message.content import Content
 from django_idemmail.message.render import render, surely_renders
-from django_idemmail.message.snapshot import Snapshot
 from tests.support.mail import message
 
 
@@ -103,4 +103,4 @@ def test_what_surely_renders_does_so_as_django_would(fields):
     assume(surely_renders(snapshot))
     expected = less_stamps(rendered_by_django(built))
     assert less_stamps(render(snapshot)) == expected
-    assert less_stamps(render(Snapshot.loads(snapshot.dumps()))) == expected
+    assert less_stamps(render(Content.loads(snapshot.dumps()))) == expected

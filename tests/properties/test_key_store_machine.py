@@ -129,7 +129,7 @@ class KeyStore(RuleBasedStateMachine):
     @rule(data=st.data(), verdict=st.sampled_from(list(STATUS_AFTER)))
     def an_attempt_ends(self, data, verdict):
         draft = self.drafts.pop(data.draw(st.integers(0, len(self.drafts) - 1)))
-        job = Job(draft.email, draft.parcel, draft.route, retry=Retry(0))
+        job = Job(draft.email, draft.envelope, draft.route, retry=Retry(0))
         job.enter(job.service.carrier())
         job.record(Outcome(verdict))
         job.conclude()

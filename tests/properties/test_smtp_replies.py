@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_idemmail.message.capture import capture
+from django_idemmail.transports.envelope import Envelope
 from django_idemmail.transports.outcome import Verdict
-from django_idemmail.transports.parcel import Parcel
 from django_idemmail.transports.smtp import pool, transaction
 from example_project.smtp_server import DROP, SMTPServer
 from tests.support.mail import SMTP, connection, mail_settings, message
@@ -63,10 +63,10 @@ def backend_for(server):
         pool.close_all()
 
 
-def parcel(mime, recipients=RECIPIENTS):
+def envelope(mime, recipients=RECIPIENTS):
     snapshot = capture(message(to=recipients))
     snapshot.mime = mime
-    return Parcel(snapshot, "key", list(recipients))
+    return Envelope(snapshot, "key", list(recipients))
 
 
 @settings(max_examples=300)
@@ -82,7 +82,7 @@ def test_the_verdict_is_true(server, faults, final, count, session):
             server.fail(**fault)
         saw_the_dot = []
         server.fail("DOT", reply, keep=conduct == "keeps", before=lambda: saw_the_dot.append(True))
-        outcome = backend.transmit(parcel(b"Subject: First\r\n\r\n", RECIPIENTS[:count]))
+        outcome = backend.transmit(envelope(b"Subject: First\r\n\r\n", RECIPIENTS[:count]))
 
         assert len(server.received) <= 1
         assert (outcome.verdict is Verdict.ACCEPTED) == bool(saw_the_dot and conduct == "accepts")
@@ -97,7 +97,7 @@ def test_the_verdict_is_true(server, faults, final, count, session):
         # No reply is left over on the connection for the next email to take for its own.
         server.recover()
         server.fail("DOT", "554 meant for the second")
-        assert backend.transmit(parcel(b"Subject: Second\r\n\r\n")).reply.endswith("the second")
+        assert backend.transmit(envelope(b"Subject: Second\r\n\r\n")).reply.endswith("the second")
 
 
 pieces = st.sampled_from([b".", b"..", b"\r\n", b"\n", b"\r", b"a", b"\r\n.\r\n", b"QUIT\r\n"])
@@ -109,6 +109,6 @@ def test_content_arrives_unchanged_whatever_dots_it_holds(server, mime, bytes_at
     with backend_for(server) as backend, pytest.MonkeyPatch.context() as patch:
         patch.setattr(transaction, "_BYTES_AT_ONCE", bytes_at_once)
         for _ in range(2):
-            assert backend.transmit(parcel(mime)).verdict is Verdict.ACCEPTED
+            assert backend.transmit(envelope(mime)).verdict is Verdict.ACCEPTED
         whole_lines = mime if mime.endswith(b"\r\n") else mime + b"\r\n"
         assert [received.data for received in server.received] == [whole_lines] * 2

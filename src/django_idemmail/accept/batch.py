@@ -137,12 +137,12 @@ class Batch:
     def _start(self, submission: Submission, *, recorded: bool) -> None:
         draft = submission.draft
         on_finish = partial(self._finished, submission)
-        job = Job(draft.email, draft.parcel, self.route, recorded=recorded, on_finish=on_finish)
+        job = Job(draft.email, draft.envelope, self.route, recorded=recorded, on_finish=on_finish)
         self._runner.start(job, begun=True)
 
     def _finished(self, submission: Submission, job: Job) -> None:
         submission.report(reports.result_of(job.email, recorded=job.recorded))
-        vars(submission.message).update(job.parcel.reported)
+        vars(submission.message).update(job.envelope.reported)
         if job.email.status == Status.FAILED:
             submission.forget()
         if error := job.error:

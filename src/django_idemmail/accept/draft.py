@@ -10,13 +10,13 @@ from django_idemmail.accept import policy
 from django_idemmail.conf import config
 from django_idemmail.database import Database
 from django_idemmail.delivery import block_list, claims, ledger
-from django_idemmail.delivery.queue import parcel_for
+from django_idemmail.delivery.queue import envelope_for
 from django_idemmail.delivery.services import Route
 from django_idemmail.keys import store
 from django_idemmail.keys.derive import Key
 from django_idemmail.keys.fingerprint import fingerprint
 from django_idemmail.keys.store import Holder
-from django_idemmail.message.snapshot import Snapshot
+from django_idemmail.message.content import Content
 from django_idemmail.models import Email, Event, FurtherRecipient, Status
 from django_idemmail.models.email import INDEXED_TEXT_LENGTH
 from django_idemmail.models.fields import storable
@@ -27,7 +27,7 @@ def search_form(mailbox: str) -> str:
 
 
 class Draft:
-    def __init__(self, snapshot: Snapshot, route: Route, **columns: Any) -> None:
+    def __init__(self, snapshot: Content, route: Route, **columns: Any) -> None:
         """Raises ValueError for a bad recipient. `columns` are further fields of the `Email`."""
         self.route = route
         self.prints = fingerprint(snapshot)
@@ -43,16 +43,16 @@ class Draft:
             token=uuid4(),
             **columns,
         )
-        self.parcel = parcel_for(self.email, snapshot)
+        self.envelope = envelope_for(self.email, snapshot)
         self.email.recipient, *self._further = dict.fromkeys(
-            map(search_form, self.parcel.recipients)
+            map(search_form, self.envelope.recipients)
         )
         self._vetted = False
 
     @property
     def storable(self) -> bool:
         """Whether another process could send just what this one would."""
-        snapshot = self.parcel.snapshot
+        snapshot = self.envelope.content
         if snapshot.sealed and not self.route.carries_mime:
             return False
         return snapshot.complete and not self.route.ad_hoc
@@ -67,13 +67,13 @@ class Draft:
         """Raise if the message is malformed or refused locally; else fix its content."""
         if self._vetted:
             return
-        email, snapshot = self.email, self.parcel.snapshot
-        self.parcel.validate()
+        email, snapshot = self.email, self.envelope.content
+        self.envelope.validate()
         email.message_id = storable(snapshot.message_id[:INDEXED_TEXT_LENGTH])
         if self.storable:
             email.content = snapshot.dumps()
             email.size = len(email.content)
-        block_list.check(self.parcel.recipients)
+        block_list.check(self.envelope.recipients)
         if rate_limited:
             policy.check_rate_limit()
         self._vetted = True

@@ -48,7 +48,9 @@ def send(message: EmailMessage, route: Route) -> bool:
             logger.warning("%s", error)
             return False
         draft.send_at_once()
-        job = Job(draft.email, draft.parcel, route, recorded=False, announced=False, retry=Retry(0))
+        job = Job(
+            draft.email, draft.envelope, route, recorded=False, announced=False, retry=Retry(0)
+        )
         with Runner(Database(), Health(), parallel=False) as runner:
             runner.start(job, begun=True)
             runner.finish()

@@ -153,7 +153,7 @@ class Intake:
         self._size += email.size
 
     def _accept(self, drafts: dict[Order, Draft]) -> None:
-        costs = [len(draft.parcel.recipients) for draft in drafts.values()]
+        costs = [len(draft.envelope.recipients) for draft in drafts.values()]
         self.allowance.count_this_second(sum(costs))
         answers = {order: self.dialect.answer(draft.email) for order, draft in drafts.items()}
         paid: dict[Order, Draft] = {}

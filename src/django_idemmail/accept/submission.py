@@ -129,7 +129,7 @@ class Submission:
         draft = self.draft
         if name := config().workspace:
             draft.email.workspace_id = self.db.rows(Workspace).get_or_create(name=name)[0].pk
-        snapshot, workspace_id = draft.parcel.snapshot, draft.email.workspace_id
+        snapshot, workspace_id = draft.envelope.content, draft.email.workspace_id
         account = draft.route.account
         draft.set_keys(derive_keys(self.naming, snapshot, draft.prints, account, workspace_id))
         if self._scope and draft.email.key_kind == KeyKind.METADATA:
@@ -156,9 +156,9 @@ class Submission:
 
         A replay must build no MIME and use up no limit, and should upload no attachment.
         """
-        parcel = self.draft.parcel
+        envelope = self.draft.envelope
         limited = config().rate_limit or config().block_list
-        costly = parcel.snapshot.attachments or not parcel.surely_renders
+        costly = envelope.content.attachments or not envelope.surely_renders
         return bool(self.deferred or limited or costly)
 
     def replay(self, holder: Holder) -> None:

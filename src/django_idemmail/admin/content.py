@@ -9,8 +9,8 @@ from email.message import EmailMessage
 from typing import Any, Self
 from urllib.parse import unquote
 
+from django_idemmail.message.content import Content
 from django_idemmail.message.render import render
-from django_idemmail.message.snapshot import Snapshot
 
 _IMAGE_TYPE = re.compile(r"image/[\w.+-]+", re.ASCII)
 _CID = re.compile(r"cid:([^\s\"'<>()]+)", re.IGNORECASE)
@@ -31,7 +31,7 @@ class Attachment:
 
 
 @dataclass(frozen=True, repr=False)  # No repr: bodies stay out of error reports.
-class Content:
+class Preview:
     mime: bytes
     text: str
     html: str
@@ -42,7 +42,7 @@ class Content:
     @classmethod
     def read(cls, stored: bytes | memoryview) -> Self:
         try:
-            snapshot = Snapshot.loads(stored)
+            snapshot = Content.loads(stored)
             mime = render(snapshot)
             message: Any = email.message_from_bytes(mime, policy=email.policy.default)
             text, html = (message.get_body([subtype]) for subtype in ("plain", "html"))

@@ -12,7 +12,7 @@ from django.views.decorators.debug import sensitive_variables
 from django_idemmail import clock, monitoring
 from django_idemmail.admin import sandbox, timeline
 from django_idemmail.admin.base import permitted
-from django_idemmail.admin.content import Content, Unreadable
+from django_idemmail.admin.content import Preview, Unreadable
 from django_idemmail.admin.history import HistoryAdmin
 from django_idemmail.database import Database
 from django_idemmail.delivery import decisions
@@ -89,7 +89,7 @@ class EmailPage(HistoryAdmin):
             return {"content_kept": True, "unreadable": str(error)}
         return {"content_kept": bool(content), "parts": content, "text_shown": _TEXT_SHOWN}
 
-    def _content(self, request: HttpRequest, pk: UUID) -> Content:
+    def _content(self, request: HttpRequest, pk: UUID) -> Preview:
         email = self.viewable(request, pk)
         if not self.has_content_permission(request, email):
             raise PermissionDenied
@@ -121,6 +121,6 @@ def _kept(email: Email) -> Any:
     return Database().rows(Email).filter(decisions.has_content(), pk=email.pk)
 
 
-def _content_of(email: Email) -> Content | None:
+def _content_of(email: Email) -> Preview | None:
     stored = _kept(email).values_list("content", flat=True).first()
-    return None if stored is None else Content.read(stored)
+    return None if stored is None else Preview.read(stored)

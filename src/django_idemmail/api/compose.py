@@ -23,7 +23,7 @@ from django_idemmail.delivery.services import our_mailers, route_for
 from django_idemmail.message import address_lists
 from django_idemmail.message.addresses import mailbox
 from django_idemmail.message.capture import capture
-from django_idemmail.message.snapshot import FILE, PART
+from django_idemmail.message.content import FILE, PART
 from django_idemmail.models import ApiKey, Domain, Template
 from django_idemmail.models.domain import canonical_domain
 from django_idemmail.models.fields import storable

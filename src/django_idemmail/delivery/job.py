@@ -10,8 +10,8 @@ from django_idemmail.exceptions import DeliveryError
 from django_idemmail.models import Email, Event, Status
 from django_idemmail.models.fields import storable
 from django_idemmail.transports.base import Carrier
+from django_idemmail.transports.envelope import Envelope
 from django_idemmail.transports.outcome import Outcome, Verdict
-from django_idemmail.transports.parcel import Parcel
 from django_idemmail.transports.retry import Attempts
 
 GIVE_UP_AFTER = 5 * clock.DAY
@@ -28,7 +28,7 @@ class Job:
     def __init__(
         self,
         email: Email,
-        parcel: Parcel,
+        envelope: Envelope,
         route: Route,
         *,
         recorded: bool = True,
@@ -37,7 +37,7 @@ class Job:
         on_finish: Callable[["Job"], None] | None = None,
     ) -> None:
         self.email = email
-        self.parcel = parcel
+        self.envelope = envelope
         self.recorded = recorded
         """False if the email has no row."""
         self.announced = announced
@@ -86,7 +86,7 @@ class Job:
 
     def enter(self, carrier: Carrier) -> None:
         policy = self._retry or carrier.retry or config().retry
-        self.attempts = Attempts(self.parcel, policy, takes_keys=carrier.takes_keys)
+        self.attempts = Attempts(self.envelope, policy, takes_keys=carrier.takes_keys)
 
     def record(self, outcome: Outcome) -> float | None:
         """Take in an attempt. Return the seconds until the next one here, or None for no more."""
@@ -105,7 +105,7 @@ class Job:
         if accepted:
             email.sent_at = email.sent_at or clock.now()
             email.doubted_at = None
-            email.pending = self.parcel.recipients or None
+            email.pending = self.envelope.recipients or None
             email.provider_id = storable(outcome.provider_id)
         elif outcome.verdict is Verdict.AMBIGUOUS:
             email.doubted_at = email.doubted_at or clock.now()

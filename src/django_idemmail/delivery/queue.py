@@ -18,10 +18,10 @@ from django_idemmail.delivery.job import Job, doubt_expired
 from django_idemmail.delivery.runner import Runner
 from django_idemmail.delivery.services import route_for
 from django_idemmail.exceptions import IdempotencyInProgress, RecipientBlocked
-from django_idemmail.message.snapshot import Snapshot
+from django_idemmail.message.content import Content
 from django_idemmail.models import Email, Status
 from django_idemmail.models.fields import storable
-from django_idemmail.transports.parcel import Parcel
+from django_idemmail.transports.envelope import Envelope
 
 logger = logging.getLogger("django_idemmail")
 
@@ -35,9 +35,9 @@ _WAKE_HELD_MAIL_EVERY = 1
 OnFinish = Callable[[Email], None]
 
 
-def parcel_for(email: Email, snapshot: Snapshot) -> Parcel:
+def envelope_for(email: Email, snapshot: Content) -> Envelope:
     # Never the caller's key: the service would remember even a content key for 24 hours.
-    return Parcel(snapshot, f"idemmail-{email.pk.hex}", email.pending or snapshot.mailboxes())
+    return Envelope(snapshot, f"idemmail-{email.pk.hex}", email.pending or snapshot.mailboxes())
 
 
 @sensitive_variables()
@@ -94,7 +94,7 @@ def _start(runner: Runner, email: Email, on_finish: OnFinish | None) -> None:
     runner.make_room()
     try:
         try:
-            parcel = _open(email)
+            envelope = _open(email)
         except (ValueError, RecipientBlocked) as error:
             reason = storable(str(error))
             db.guarded(lambda: ledger.fail_unsent(db, email, reason))
@@ -107,20 +107,20 @@ def _start(runner: Runner, email: Email, on_finish: OnFinish | None) -> None:
         logger.warning("Email %s waits for the database: %s", email.pk, error)
         return
     finished = (lambda job: on_finish(job.email)) if on_finish else None
-    runner.start(Job(email, parcel, route_for(email.mailer), on_finish=finished))
+    runner.start(Job(email, envelope, route_for(email.mailer), on_finish=finished))
 
 
-def _open(email: Email) -> Parcel:
+def _open(email: Email) -> Envelope:
     """Raises ValueError or RecipientBlocked with the reason why the email must not be sent."""
     if doubt_expired(email):
         raise ValueError("The service may have forgotten its key, so a retry could duplicate it.")
     try:
         claims.unclaimed_keys(email)
-        parcel = parcel_for(email, Snapshot.loads(email.content or b""))
+        envelope = envelope_for(email, Content.loads(email.content or b""))
     except Exception as error:
         raise ValueError(f"The stored email cannot be rebuilt: {error}") from error
-    block_list.check(parcel.recipients)
-    return parcel
+    block_list.check(envelope.recipients)
+    return envelope
 
 
 def _reserve(db: Database, emails: QuerySet[Email]) -> list[Email] | None:

@@ -158,7 +158,7 @@ class Runner:
         """Ready the job for its service, or return why it cannot go there."""
         try:
             carrier = self.carrier(job.service)
-            carrier.prepare(job.parcel)
+            carrier.prepare(job.envelope)
         except ImproperlyConfigured as error:
             return Outcome(Verdict.DENIED, error)
         except UnsupportedMessage as error:
@@ -175,7 +175,7 @@ class Runner:
             if job.recorded and lapses_at and clock.since(lapses_at) > 0:
                 outcome = _LOCK_LAPSED  # This process was paused, and others have moved on.
             else:
-                outcome = carrier.transmit(job.parcel)
+                outcome = carrier.transmit(job.envelope)
         except BaseException as error:
             self._results.put((job, Outcome(Verdict.AMBIGUOUS, error), False))
             if not isinstance(error, Exception):

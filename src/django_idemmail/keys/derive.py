@@ -16,7 +16,7 @@ from django_idemmail.keys.metadata import as_text, stable_metadata
 from django_idemmail.keys.running_task import current_task_id
 from django_idemmail.keys.scope import current_block
 from django_idemmail.message.addresses import fold_domain
-from django_idemmail.message.snapshot import Snapshot
+from django_idemmail.message.content import Content
 from django_idemmail.models import KeyKind
 from django_idemmail.models.fields import storable
 
@@ -55,7 +55,7 @@ class Naming:
         return bool(self.key or self.metadata)
 
 
-def read_naming(message: EmailMessage, snapshot: Snapshot) -> Naming:
+def read_naming(message: EmailMessage, snapshot: Content) -> Naming:
     if opted_out(message):
         return Naming(opted_out=True)
     if key := explicit_key(message):
@@ -73,7 +73,7 @@ def read_naming(message: EmailMessage, snapshot: Snapshot) -> Naming:
 
 
 def derive_keys(
-    naming: Naming, snapshot: Snapshot, prints: Fingerprint, account: str, workspace_id: int | None
+    naming: Naming, snapshot: Content, prints: Fingerprint, account: str, workspace_id: int | None
 ) -> list[Key]:
     """The keys to claim, the one to show first. None at all means: always send."""
     if naming.key:
@@ -92,7 +92,7 @@ def derive_keys(
     return keys
 
 
-def _only_to_admins(snapshot: Snapshot) -> bool:
+def _only_to_admins(snapshot: Content) -> bool:
     admins = {
         parseaddr(str(admin[1] if isinstance(admin, list | tuple) else admin))[1].lower()
         for admin in settings.ADMINS

@@ -7,8 +7,8 @@ from typing import Any
 
 from django_idemmail.message import codec
 from django_idemmail.message.addresses import fold_domain
+from django_idemmail.message.content import FILE, NESTED, Content
 from django_idemmail.message.rebuild import parse_part
-from django_idemmail.message.snapshot import FILE, NESTED, Snapshot
 
 # These differ between two renderings of one email.
 _VOLATILE_HEADERS = frozenset({"date", "message-id", "received", "return-path", "dkim-signature"})
@@ -26,12 +26,12 @@ class Fingerprint:
     """The whole message."""
 
 
-def fingerprint(snapshot: Snapshot) -> Fingerprint:
+def fingerprint(snapshot: Content) -> Fingerprint:
     mailboxes = sorted(set(map(fold_domain, snapshot.mailboxes())))
     return Fingerprint(digest(mailboxes, snapshot.subject), digest(_content(snapshot)))
 
 
-def _content(snapshot: Snapshot) -> list[Any]:
+def _content(snapshot: Content) -> list[Any]:
     content_ids: list[str] = []
     attachments = [_attachment(content_ids, *attachment) for attachment in snapshot.attachments]
     bodies = [snapshot.body, snapshot.alternatives, attachments]
@@ -55,7 +55,7 @@ def _attachment(
     content_ids: list[str], kind: str, filename: str | None, content: Any, mimetype: str | None
 ) -> list[Any]:
     if kind == NESTED:
-        content = _content(Snapshot.loads(content))
+        content = _content(Content.loads(content))
     elif kind != FILE:
         content = [_part(part, content_ids) for part in parse_part(content).walk()]
     return [filename, content, mimetype]

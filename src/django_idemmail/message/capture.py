@@ -14,7 +14,7 @@ from django.core.mail import DNS_NAME, EmailMessage, EmailMultiAlternatives
 from django.utils import timezone
 
 from django_idemmail.message.codec import Unstorable, freeze
-from django_idemmail.message.snapshot import FILE, NESTED, PARSED, PART, Snapshot
+from django_idemmail.message.content import FILE, NESTED, PARSED, PART, Content
 
 KEY_HEADER = "idempotency-key"
 
@@ -49,7 +49,7 @@ _BUILDER_METHODS = [
 ]
 
 
-def capture(message: EmailMessage, *, all_attributes: bool = False) -> Snapshot:
+def capture(message: EmailMessage, *, all_attributes: bool = False) -> Content:
     """Copy a message, less its key. No MIME is built.
 
     `all_attributes` is for other people's backends, which may read any attribute at all.
@@ -59,7 +59,7 @@ def capture(message: EmailMessage, *, all_attributes: bool = False) -> Snapshot:
     }
     given = {name.lower(): value for name, value in headers.items()}
     zone = timezone.get_current_timezone() if settings.EMAIL_USE_LOCALTIME else UTC
-    snapshot = Snapshot(
+    snapshot = Content(
         subject=None if message.subject is None else str(message.subject),
         from_email=None if message.from_email is None else str(message.from_email),
         to=list(map(str, message.to)),
@@ -91,7 +91,7 @@ def _builds_own_mime(cls: type) -> bool:
     )
 
 
-def _capture_content(message: EmailMessage, headers: dict[str, Any], snapshot: Snapshot) -> None:
+def _capture_content(message: EmailMessage, headers: dict[str, Any], snapshot: Content) -> None:
     snapshot.headers = freeze(headers)
     snapshot.body = freeze(message.body)
     if isinstance(message, EmailMultiAlternatives):
@@ -125,7 +125,7 @@ def _serialise(part: Message) -> bytes:
     return buffer.getvalue()
 
 
-def _capture_extras(message: EmailMessage, snapshot: Snapshot, all_attributes: bool) -> None:
+def _capture_extras(message: EmailMessage, snapshot: Content, all_attributes: bool) -> None:
     names = [name for name in ANYMAIL_ATTRIBUTES if hasattr(message, name)]
     if all_attributes:
         names += [name for name in vars(message) if name not in _NOT_EXTRAS and name[0] != "_"]

@@ -10,7 +10,7 @@ from typing import Any
 import django
 from django.core.mail import EmailAlternative, EmailAttachment, EmailMultiAlternatives
 
-from django_idemmail.message.snapshot import NESTED, PARSED, PART, Snapshot
+from django_idemmail.message.content import NESTED, PARSED, PART, Content
 
 MODERN_EMAIL_API = django.VERSION >= (6, 0)
 
@@ -18,7 +18,7 @@ MODERN_EMAIL_API = django.VERSION >= (6, 0)
 class RebuiltMessage(EmailMultiAlternatives):
     """Has the snapshot's fields, and the same Date and Message-ID however often it is built."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Content) -> None:
         super().__init__(
             to=snapshot.to,
             cc=snapshot.cc,
@@ -94,5 +94,5 @@ def _attachment(kind: str, filename: str | None, content: Any, mimetype: str | N
     if kind == PARSED:
         content = parse_part(content)
     elif kind == NESTED:
-        content = RebuiltMessage(Snapshot.loads(content))
+        content = RebuiltMessage(Content.loads(content))
     return EmailAttachment(filename, content, mimetype)  # type: ignore[arg-type]

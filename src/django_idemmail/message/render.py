@@ -8,8 +8,8 @@ from io import BytesIO
 from typing import Any
 
 from django_idemmail.message import addresses, headers
+from django_idemmail.message.content import FILE, Content
 from django_idemmail.message.rebuild import MODERN_EMAIL_API, RebuiltMessage
-from django_idemmail.message.snapshot import FILE, Snapshot
 
 _MIMETYPE = re.compile(r"(text|image|application|audio|video)/[\w.+-]+", re.ASCII)
 _CUSTOM_HEADER = re.compile(r"(X|List)-[A-Za-z0-9-]{1,64}")  # A longer name may not fold.
@@ -32,7 +32,7 @@ class _Generator(BytesGenerator):
         self.write(lines.replace("\n", "\r\n"))
 
 
-def render(snapshot: Snapshot) -> bytes:
+def render(snapshot: Content) -> bytes:
     """The bytes for the wire. Raises what Django raises for a malformed message."""
     if snapshot.mime is not None:
         return snapshot.mime
@@ -56,7 +56,7 @@ def _build(message: Any, policy: email.policy.Policy) -> Any:
     return message.message(policy=policy) if MODERN_EMAIL_API else message.message()
 
 
-def surely_renders(snapshot: Snapshot) -> bool:
+def surely_renders(snapshot: Content) -> bool:
     """True only for messages so ordinary that they can be accepted without a trial rendering."""
     visible = (snapshot.from_email or "", *snapshot.to, *snapshot.cc, *snapshot.reply_to)
     return (

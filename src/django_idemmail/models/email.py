@@ -47,7 +47,7 @@ class Email(models.Model):
     # The first mailbox, in lower case, for search. Any others are FurtherRecipient rows.
     recipient = models.CharField(_("recipient"), max_length=INDEXED_TEXT_LENGTH)
     message_id = models.CharField("Message-ID", max_length=INDEXED_TEXT_LENGTH, blank=True)
-    # A dumped Snapshot. It may be large: defer it wherever it is not needed.
+    # A dumped Content. It may be large: defer it wherever it is not needed.
     content = models.BinaryField(null=True)
     size = models.PositiveBigIntegerField(_("size"), default=0)
     content_expires_at = DeadlineField(_("content kept until"), null=True, blank=True)

@@ -12,8 +12,8 @@ from django_idemmail.conf import Retry, config, parse_retry
 from django_idemmail.exceptions import ConfigurationError, DeliveryError, raise_first
 from django_idemmail.keys.explicit import explicit_key
 from django_idemmail.message.capture import capture
+from django_idemmail.transports.envelope import Envelope
 from django_idemmail.transports.outcome import Outcome
-from django_idemmail.transports.parcel import Parcel
 from django_idemmail.transports.retry import Attempts
 
 logger = logging.getLogger("django_idemmail")
@@ -27,10 +27,10 @@ class Carrier:
     retry: Retry | None = None
     """Its own policy, in place of the RETRY setting."""
 
-    def prepare(self, parcel: Parcel) -> None:
+    def prepare(self, envelope: Envelope) -> None:
         """Work that needs no socket. May raise `UnsupportedMessage`."""
 
-    def transmit(self, parcel: Parcel) -> Outcome:
+    def transmit(self, envelope: Envelope) -> Outcome:
         """Make one attempt. A `Transport` is called from several threads at once."""
         raise NotImplementedError
 
@@ -55,37 +55,37 @@ class Transport(Carrier, BaseEmailBackend):
     @sensitive_variables()
     def send_messages(self, email_messages: Iterable[EmailMessage]) -> int:
         errors: list[Exception] = []
-        parcels = []
+        envelopes = []
         for message in email_messages or ():
             if message.recipients():
                 try:
-                    parcels.append(self._parcel(message))
+                    envelopes.append(self._envelope(message))
                 except ValueError as error:
                     errors.append(error)
-        failures = list(self.send_parcels(parcels))
+        failures = list(self.send_envelopes(envelopes))
         raise_first([*errors, *failures], fail_silently=self.fail_silently)
-        return len(parcels) - len(failures)
+        return len(envelopes) - len(failures)
 
-    def _parcel(self, message: EmailMessage) -> Parcel:
+    def _envelope(self, message: EmailMessage) -> Envelope:
         snapshot = capture(message)
-        parcel = Parcel(snapshot, explicit_key(message) or str(uuid4()), snapshot.mailboxes())
-        parcel.validate()
-        self.prepare(parcel)
-        return parcel
+        envelope = Envelope(snapshot, explicit_key(message) or str(uuid4()), snapshot.mailboxes())
+        envelope.validate()
+        self.prepare(envelope)
+        return envelope
 
-    def send_parcels(self, parcels: Sequence[Parcel]) -> Iterable[DeliveryError]:
+    def send_envelopes(self, envelopes: Sequence[Envelope]) -> Iterable[DeliveryError]:
         """Send each with retries, and yield an error for each that was not accepted."""
-        for parcel in parcels:
-            attempts = self.attempts_for(parcel)
-            while (delay := attempts.record(outcome := self.transmit(parcel))) is not None:
-                log_refusals(parcel.snapshot.message_id, outcome)
+        for envelope in envelopes:
+            attempts = self.attempts_for(envelope)
+            while (delay := attempts.record(outcome := self.transmit(envelope))) is not None:
+                log_refusals(envelope.content.message_id, outcome)
                 time.sleep(delay)
-            log_refusals(parcel.snapshot.message_id, outcome)
+            log_refusals(envelope.content.message_id, outcome)
             if attempts.in_doubt or not attempts.accepted:
                 yield outcome.as_error(in_doubt=attempts.in_doubt)
 
-    def attempts_for(self, parcel: Parcel) -> Attempts:
-        return Attempts(parcel, self.retry or config().retry, takes_keys=self.takes_keys)
+    def attempts_for(self, envelope: Envelope) -> Attempts:
+        return Attempts(envelope, self.retry or config().retry, takes_keys=self.takes_keys)
 
 
 def log_refusals(email: object, outcome: Outcome) -> None:

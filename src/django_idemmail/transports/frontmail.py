@@ -9,11 +9,11 @@ from typing import Any
 from django.views.decorators.debug import sensitive_variables
 
 from django_idemmail.exceptions import ConfigurationError, DeliveryError, UnsupportedMessage
+from django_idemmail.transports.envelope import Envelope
 from django_idemmail.transports.http.backend import Complaint, HTTPTransport, as_text
 from django_idemmail.transports.http.fields import Attachment, Fields, refuse
 from django_idemmail.transports.http.reply import Reply
 from django_idemmail.transports.outcome import Outcome, Verdict
-from django_idemmail.transports.parcel import Parcel
 
 BATCH_SIZE = 100
 # The service's limit is not published, and one large message must not get its batch refused.
@@ -100,8 +100,8 @@ class EmailBackend(HTTPTransport):
         content = {"subject": fields.subject, "text": fields.text, "html": fields.html}
         return {**addresses, "from": fields.from_email, **content, **merge_data}
 
-    def key_for(self, parcel: Parcel) -> str:
-        key = parcel.key
+    def key_for(self, envelope: Envelope) -> str:
+        key = envelope.key
         return key if len(key) <= _LONGEST_KEY else hashlib.sha256(key.encode()).hexdigest()
 
     def complaint(self, reply: Reply) -> Complaint | None:
@@ -112,15 +112,15 @@ class EmailBackend(HTTPTransport):
         message = as_text(error.get("message"), error.get("details"))
         return Complaint(code, message, Verdict.DENIED if denied else None)
 
-    def send_parcels(self, parcels: Sequence[Parcel]) -> Iterable[DeliveryError]:
-        for batch in _batches(parcels):
-            yield from self._send_batch(batch) if len(batch) > 1 else super().send_parcels(batch)
+    def send_envelopes(self, envelopes: Sequence[Envelope]) -> Iterable[DeliveryError]:
+        for batch in _batches(envelopes):
+            yield from self._send_batch(batch) if len(batch) > 1 else super().send_envelopes(batch)
 
-    def _send_batch(self, parcels: list[Parcel]) -> Iterator[DeliveryError]:
+    def _send_batch(self, envelopes: list[Envelope]) -> Iterator[DeliveryError]:
         """Each retry carries only the messages that are still worth repeating."""
-        runs = list(map(self.attempts_for, parcels))
+        runs = list(map(self.attempts_for, envelopes))
         while runs:
-            outcomes = self._transmit_batch([run.parcel for run in runs])
+            outcomes = self._transmit_batch([run.envelope for run in runs])
             again, pause = [], 0.0
             for run, outcome in zip(runs, outcomes, strict=True):
                 if (delay := run.record(outcome)) is not None:
@@ -131,16 +131,16 @@ class EmailBackend(HTTPTransport):
             if runs := again:
                 time.sleep(pause)
 
-    def _transmit_batch(self, parcels: list[Parcel]) -> list[Outcome]:
+    def _transmit_batch(self, envelopes: list[Envelope]) -> list[Outcome]:
         messages = [
-            {**json.loads(parcel.payload), "idempotency_key": self.key_for(parcel)}
-            for parcel in parcels
+            {**json.loads(envelope.payload), "idempotency_key": self.key_for(envelope)}
+            for envelope in envelopes
         ]
         answer = self.post("/send-batch", json.dumps({"messages": messages}).encode())
         if isinstance(answer, Outcome):
-            return [answer] * len(parcels)
+            return [answer] * len(envelopes)
         if answer.status // 100 != 2:
-            return [self.judge(answer)] * len(parcels)
+            return [self.judge(answer)] * len(envelopes)
         results = answer.data.get("results")
         items = {
             item["index"]: item
@@ -148,7 +148,7 @@ class EmailBackend(HTTPTransport):
             if isinstance(item, dict) and isinstance(item.get("index"), int)
         }
         return [
-            self.judge(_item_reply(answer, items.get(index, {}))) for index in range(len(parcels))
+            self.judge(_item_reply(answer, items.get(index, {}))) for index in range(len(envelopes))
         ]
 
 
@@ -160,15 +160,15 @@ def _item_reply(batch: Reply, item: dict[str, Any]) -> Reply:
     return Reply(status, item, batch.retry_after, f"{batch.form}, with no result for this message")
 
 
-def _batches(parcels: Sequence[Parcel]) -> Iterator[list[Parcel]]:
-    batch: list[Parcel] = []
+def _batches(envelopes: Sequence[Envelope]) -> Iterator[list[Envelope]]:
+    batch: list[Envelope] = []
     size = 0
-    for parcel in parcels:
-        if batch and (len(batch) == BATCH_SIZE or size + len(parcel.payload) > _BATCH_BYTES):
+    for envelope in envelopes:
+        if batch and (len(batch) == BATCH_SIZE or size + len(envelope.payload) > _BATCH_BYTES):
             yield batch
             batch, size = [], 0
-        batch.append(parcel)
-        size += len(parcel.payload)
+        batch.append(envelope)
+        size += len(envelope.payload)
     if batch:
         yield batch
 

@@ -3,18 +3,18 @@
 import random
 
 from django_idemmail.conf import Retry
+from django_idemmail.transports.envelope import Envelope
 from django_idemmail.transports.outcome import Outcome, Verdict
-from django_idemmail.transports.parcel import Parcel
 
 LONGEST_RETRY_AFTER = 60
 _jitter = random.SystemRandom()  # Neither a caller's seed nor a fork puts processes in step.
 
 
 class Attempts:
-    """The run of attempts to hand one parcel to one service."""
+    """The run of attempts to hand one envelope to one service."""
 
-    def __init__(self, parcel: Parcel, policy: Retry, *, takes_keys: bool) -> None:
-        self.parcel = parcel
+    def __init__(self, envelope: Envelope, policy: Retry, *, takes_keys: bool) -> None:
+        self.envelope = envelope
         self.policy = policy
         self.takes_keys = takes_keys
         self.made = 0
@@ -27,7 +27,7 @@ class Attempts:
         self.made += 1
         if outcome.verdict is Verdict.ACCEPTED:
             self.accepted, self.in_doubt = True, False
-            self.parcel.recipients = outcome.refused_for_now
+            self.envelope.recipients = outcome.refused_for_now
         elif outcome.verdict is Verdict.AMBIGUOUS:
             self.in_doubt = True
 
@@ -41,7 +41,7 @@ class Attempts:
     def worth_repeating(self, outcome: Outcome) -> bool:
         """Whether another attempt may help and cannot duplicate."""
         if outcome.verdict is Verdict.ACCEPTED:
-            return bool(self.parcel.recipients)
+            return bool(self.envelope.recipients)
         if outcome.verdict is Verdict.AMBIGUOUS:
             return self.takes_keys
         return outcome.verdict in (Verdict.DEFERRED, Verdict.UNREACHABLE)

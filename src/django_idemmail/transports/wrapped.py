@@ -7,9 +7,9 @@ from django.core.mail.backends.base import BaseEmailBackend
 from django_idemmail.exceptions import UnsupportedMessage
 from django_idemmail.message.rebuild import RebuiltMessage
 from django_idemmail.transports.base import Carrier
+from django_idemmail.transports.envelope import Envelope
 from django_idemmail.transports.errors import connection_verdict, sending_verdict
 from django_idemmail.transports.outcome import Outcome, Verdict
-from django_idemmail.transports.parcel import Parcel
 
 logger = logging.getLogger("django_idemmail")
 
@@ -31,13 +31,13 @@ class WrappedBackend(Carrier):
         self.backend = backend
         self._open = False
 
-    def prepare(self, parcel: Parcel) -> None:
-        snapshot = parcel.snapshot
+    def prepare(self, envelope: Envelope) -> None:
+        snapshot = envelope.content
         if snapshot.sealed and snapshot.origin is None and not carries_mime(type(self.backend)):
             raise UnsupportedMessage("This service cannot send a message that built its own MIME.")
 
-    def transmit(self, parcel: Parcel) -> Outcome:
-        snapshot = parcel.snapshot
+    def transmit(self, envelope: Envelope) -> Outcome:
+        snapshot = envelope.content
         by_fields = snapshot.origin is not None and not carries_mime(type(self.backend))
         message: Any = snapshot.origin if by_fields else RebuiltMessage(snapshot)
         if not self._open:
@@ -52,11 +52,11 @@ class WrappedBackend(Carrier):
             count = self.backend.send_messages([message])
         except Exception as error:
             self.close()  # Its connection may be broken.
-            if (accepted := _anymail_acceptance(message, parcel)) is not None:
+            if (accepted := _anymail_acceptance(message, envelope)) is not None:
                 logger.warning("%s raised after sending: %s", type(self.backend), type(error))
                 return accepted
             return Outcome(sending_verdict(error, since=already_handled), error)
-        accepted = _anymail_acceptance(message, parcel)
+        accepted = _anymail_acceptance(message, envelope)
         if count == 0:  # Such as a veto by Anymail's pre_send, which no backup may overrule.
             return Outcome(Verdict.BLOCKED, reply="The backend declined to send the message.")
         return accepted or Outcome(Verdict.ACCEPTED)
@@ -73,10 +73,10 @@ class WrappedBackend(Carrier):
             logger.warning("%s could not be closed: %s", type(self.backend), type(error))
 
 
-def _anymail_acceptance(message: Any, parcel: Parcel) -> Outcome | None:
+def _anymail_acceptance(message: Any, envelope: Envelope) -> Outcome | None:
     if (status := getattr(message, "anymail_status", None)) is None:
         return None
-    parcel.reported["anymail_status"] = status
+    envelope.reported["anymail_status"] = status
     refused = {
         mailbox: (550, recipient.status)
         for mailbox, recipient in status.recipients.items()

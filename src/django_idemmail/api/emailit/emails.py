@@ -17,8 +17,8 @@ from django_idemmail.api.views import Answer
 from django_idemmail.conf import config
 from django_idemmail.delivery import block_list, decisions, queue
 from django_idemmail.keys import explicit
+from django_idemmail.message.content import Content
 from django_idemmail.message.render import render
-from django_idemmail.message.snapshot import Snapshot
 from django_idemmail.models import Email, Status
 
 
@@ -146,12 +146,12 @@ class EmailViewSet(EmailitViewSet):
     def _actor(self) -> str:
         return f"API key {self.api_key.name}"
 
-    def _snapshot(self, email: Email) -> Snapshot | None:
+    def _snapshot(self, email: Email) -> Content | None:
         kept = self.emails().filter(decisions.has_content(), pk=email.pk)
         stored = kept.values_list("content", flat=True).first()
-        return Snapshot.loads(stored) if stored else None
+        return Content.loads(stored) if stored else None
 
-    def _content(self, email: Email, title: str = "Content not available") -> Snapshot:
+    def _content(self, email: Email, title: str = "Content not available") -> Content:
         if snapshot := self._snapshot(email):
             return snapshot
         raise ApiError(Cause.WRONG_STATE, "This email's content is no longer kept.", title=title)

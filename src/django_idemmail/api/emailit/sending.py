@@ -11,7 +11,7 @@ from django_idemmail.api import fields
 from django_idemmail.api.compose import MOST_ATTACHMENTS, Attachment, Composer, fill, message_of
 from django_idemmail.api.emailit import shapes
 from django_idemmail.api.errors import ApiError, Cause
-from django_idemmail.message.snapshot import Snapshot
+from django_idemmail.message.content import Content
 from django_idemmail.models import Email
 
 _MOST_ENTRIES = 100
@@ -133,7 +133,7 @@ def send_draft(composer: Composer, body: dict[str, Any]) -> Draft:
 
 
 def forward_draft(
-    composer: Composer, original: Email, snapshot: Snapshot, body: dict[str, Any]
+    composer: Composer, original: Email, snapshot: Content, body: dict[str, Any]
 ) -> Draft:
     data = fields.validated(ForwardBody, body)
     _require(to=data["to"])
@@ -162,7 +162,7 @@ def forward_draft(
     return composer.draft(message, snapshot.attachments, original_id=original.pk)
 
 
-def _quoted_headers(original: Email, snapshot: Snapshot) -> str:
+def _quoted_headers(original: Email, snapshot: Content) -> str:
     lines = {
         "From": original.from_email,
         "Date": snapshot.date,

@@ -7,9 +7,9 @@ from django.db.models import Q
 
 from django_idemmail.api.history import bare
 from django_idemmail.api.wire import timestamp
+from django_idemmail.message.content import NESTED, PART, Content
 from django_idemmail.message.rebuild import parse_part
 from django_idemmail.message.render import render
-from django_idemmail.message.snapshot import NESTED, PART, Snapshot
 from django_idemmail.models import Email, Status
 
 _WAITING = [Status.QUEUED, Status.SENDING]
@@ -71,12 +71,12 @@ def summary(email: Email) -> dict[str, Any]:
     }
 
 
-def headers(snapshot: Snapshot | None) -> dict[str, str]:
+def headers(snapshot: Content | None) -> dict[str, str]:
     given = snapshot.headers if snapshot else {}
     return {str(name): str(value) for name, value in given.items()}
 
 
-def body(snapshot: Snapshot | None) -> dict[str, str | None]:
+def body(snapshot: Content | None) -> dict[str, str | None]:
     found: dict[str, str] = {}
     if snapshot:
         main = f"text/{snapshot.form.get('content_subtype', 'plain')}"
@@ -87,12 +87,12 @@ def body(snapshot: Snapshot | None) -> dict[str, str | None]:
     return {"text": found.get("text/plain"), "html": found.get("text/html")}
 
 
-def attachments(snapshot: Snapshot | None, *, with_content: bool) -> list[dict[str, Any]]:
+def attachments(snapshot: Content | None, *, with_content: bool) -> list[dict[str, Any]]:
     shapes = []
     for kind, filename, content, mimetype in snapshot.attachments if snapshot else ():
         disposition, content_id = "attachment", None
         if kind == NESTED:
-            content = render(Snapshot.loads(content))
+            content = render(Content.loads(content))
         elif kind == PART:
             part = parse_part(content)
             filename, mimetype = part.get_filename(), part.get_content_type()

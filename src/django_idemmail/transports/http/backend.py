@@ -11,12 +11,12 @@ from urllib3.util import parse_url
 from django_idemmail.conf import config, positive_duration
 from django_idemmail.exceptions import ConfigurationError, ProviderError, UnsupportedMessage
 from django_idemmail.transports.base import Transport
+from django_idemmail.transports.envelope import Envelope
 from django_idemmail.transports.errors import causes
 from django_idemmail.transports.http.exchange import Exchange
 from django_idemmail.transports.http.fields import Fields
 from django_idemmail.transports.http.reply import Reply
 from django_idemmail.transports.outcome import Outcome, Verdict
-from django_idemmail.transports.parcel import Parcel
 
 # What Django passes to every backend.
 _COMMON_OPTIONS = {"retry", "alias", "username", "password", "_ignore_unknown_kwargs"}
@@ -90,19 +90,19 @@ class HTTPTransport(Transport):
         """None if the reply is not one of the service's own errors."""
         raise NotImplementedError
 
-    def key_for(self, parcel: Parcel) -> str:
-        return parcel.key
+    def key_for(self, envelope: Envelope) -> str:
+        return envelope.key
 
     @sensitive_variables()
-    def prepare(self, parcel: Parcel) -> None:
-        payload = self.payload(Fields(parcel.snapshot))
+    def prepare(self, envelope: Envelope) -> None:
+        payload = self.payload(Fields(envelope.content))
         try:
-            parcel.payload = json.dumps(payload, cls=DjangoJSONEncoder, allow_nan=False).encode()
+            envelope.payload = json.dumps(payload, cls=DjangoJSONEncoder, allow_nan=False).encode()
         except (TypeError, ValueError) as error:
             raise UnsupportedMessage(f"The message's data has no form in JSON: {error}") from None
 
-    def transmit(self, parcel: Parcel) -> Outcome:
-        answer = self.post(self.send_path, parcel.payload, key=self.key_for(parcel))
+    def transmit(self, envelope: Envelope) -> Outcome:
+        answer = self.post(self.send_path, envelope.payload, key=self.key_for(envelope))
         return answer if isinstance(answer, Outcome) else self.judge(answer)
 
     @sensitive_variables()

@@ -11,9 +11,9 @@ from django.utils.encoding import force_bytes, force_str
 from django_idemmail.exceptions import UnsupportedMessage
 from django_idemmail.message.addresses import mailbox
 from django_idemmail.message.capture import ANYMAIL_ATTRIBUTES
+from django_idemmail.message.content import FILE, NESTED, PART, Content
 from django_idemmail.message.rebuild import parse_part
 from django_idemmail.message.render import render
-from django_idemmail.message.snapshot import FILE, NESTED, PART, Snapshot
 
 
 def refuse(what: str) -> UnsupportedMessage:
@@ -31,7 +31,7 @@ class Attachment:
 class Fields:
     """Raises `UnsupportedMessage` for a message that only MIME can express."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Content) -> None:
         if snapshot.sealed:
             raise refuse("a message that builds its own MIME, such as a signed one")
         self._snapshot = snapshot
@@ -82,7 +82,7 @@ class Fields:
 _DICTS = ("esp_extra", "merge_global_data", "metadata")
 
 
-def _bodies(snapshot: Snapshot) -> dict[str, str]:
+def _bodies(snapshot: Content) -> dict[str, str]:
     form = snapshot.form
     # Django 5.2 needs "related" for inline images, which the service arranges by itself.
     if "alternative_subtype" in form or form.get("mixed_subtype", "related") != "related":
@@ -109,7 +109,7 @@ def _attachment(kind: str, filename: str | None, content: Any, mimetype: str | N
         filename, content = part.get_filename(), part.get_payload(decode=True)
         mimetype, content_id = _content_type(part), str(part.get("Content-ID", "")).strip(" <>")
     elif kind != FILE:
-        content = render(Snapshot.loads(content)) if kind == NESTED else content
+        content = render(Content.loads(content)) if kind == NESTED else content
         mimetype = "message/rfc822"
     mimetype = mimetype or "application/octet-stream"
     if isinstance(content, str) and not content.isascii() and "charset" not in mimetype:

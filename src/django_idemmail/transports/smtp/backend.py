@@ -8,9 +8,9 @@ from django.core.mail.backends import smtp
 
 from django_idemmail.conf import config
 from django_idemmail.transports.base import Transport
+from django_idemmail.transports.envelope import Envelope
 from django_idemmail.transports.errors import connection_verdict
 from django_idemmail.transports.outcome import Outcome, Verdict
-from django_idemmail.transports.parcel import Parcel
 from django_idemmail.transports.smtp import pool
 from django_idemmail.transports.smtp.transaction import Transaction
 
@@ -45,24 +45,28 @@ class EmailBackend(Transport, smtp.EmailBackend):
             return None
         return kept is None
 
-    def prepare(self, parcel: Parcel) -> None:
-        parcel.mime()
+    def prepare(self, envelope: Envelope) -> None:
+        envelope.mime()
 
-    def transmit(self, parcel: Parcel) -> Outcome:
+    def transmit(self, envelope: Envelope) -> Outcome:
         if kept := pool.take(self._account):
-            transaction, outcome = self._transact(kept, parcel)
+            transaction, outcome = self._transact(kept, envelope)
             if transaction.sender_accepted:
                 return outcome
         try:
             connection = self._connect()
         except (OSError, UnicodeError) as error:
             return Outcome(connection_verdict(error), error)
-        return self._transact(connection, parcel)[1]
+        return self._transact(connection, envelope)[1]
 
-    def _transact(self, connection: smtplib.SMTP, parcel: Parcel) -> tuple[Transaction, Outcome]:
+    def _transact(
+        self, connection: smtplib.SMTP, envelope: Envelope
+    ) -> tuple[Transaction, Outcome]:
         transaction = Transaction(connection, self._timeout)
         try:
-            outcome = transaction.run(parcel.snapshot.sender(), parcel.recipients, parcel.mime())
+            outcome = transaction.run(
+                envelope.content.sender(), envelope.recipients, envelope.mime()
+            )
         except UnicodeEncodeError as error:  # An envelope address; nothing of the content has gone.
             connection.close()
             outcome = Outcome(Verdict.REJECTED, error)

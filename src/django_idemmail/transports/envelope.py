@@ -1,15 +1,15 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from django_idemmail.message.content import Content
 from django_idemmail.message.render import render, surely_renders
-from django_idemmail.message.snapshot import Snapshot
 
 
 @dataclass(repr=False, eq=False)
-class Parcel:
+class Envelope:
     """One email, ready to be handed to a service."""
 
-    snapshot: Snapshot
+    content: Content
     key: str
     """For services that take keys; the same on every attempt."""
     recipients: list[str]
@@ -22,15 +22,15 @@ class Parcel:
 
     def mime(self) -> bytes:
         if self._mime is None:
-            self._mime = render(self.snapshot)
+            self._mime = render(self.content)
         return self._mime
 
     @cached_property
     def surely_renders(self) -> bool:
-        return surely_renders(self.snapshot)
+        return surely_renders(self.content)
 
     def validate(self) -> None:
         """Raise now whatever building the message would raise later."""
-        self.snapshot.sender()
+        self.content.sender()
         if not self.surely_renders:
             self.mime()

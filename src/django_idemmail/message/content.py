@@ -33,7 +33,7 @@ _STORED = (
 
 
 @dataclass(kw_only=True, slots=True, repr=False, eq=False)  # No repr: bodies stay out of logs.
-class Snapshot:
+class Content:
     """A message as it was at `send()`."""
 
     subject: str | None
