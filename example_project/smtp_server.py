@@ -49,11 +49,12 @@ class SMTPServer:
         implicit_tls: bool = False,
         login: tuple[str, str] | None = None,
         most_connections: int | None = None,
+        longest_session: float = float("inf"),
     ) -> None:
         self.host, self.port = "127.0.0.1", port
         self.pipelining, self.latency = pipelining, latency
         self.tls, self.implicit_tls, self.login = tls, implicit_tls, login
-        self.most_connections = most_connections
+        self.most_connections, self.longest_session = most_connections, longest_session
         self.received: list[Received] = []
         self.commands: list[str] = []
         self.connections = self.peak_connections = self.round_trips = 0
@@ -73,6 +74,7 @@ class SMTPServer:
     ) -> None:
         """Answer `reply` at a stage: CONNECT, AUTH, MAIL, RCPT, DATA or DOT.
 
+        CONTENT comes between the last two, before the message is read; its only reply is `DROP`.
         `matching` must be in the command or, for DOT, the message. With `keep`, the message counts
         as received whatever the reply. `before` runs first, and may block to delay the answer.
         """
@@ -91,6 +93,10 @@ class SMTPServer:
                     fault.times -= 1
                     return fault
         return None
+
+    @property
+    def open_connections(self) -> int:
+        return len(self._sessions)
 
     @property
     def subjects(self) -> list[str]:
@@ -145,6 +151,7 @@ class _Session:
     def __init__(self, server: SMTPServer, connection: socket.socket) -> None:
         self.server, self.socket = server, connection
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.opened_at = time.monotonic()
         self.unread = bytearray()
         self.replies: list[str] = []
         self.logged_in = server.login is None
@@ -232,8 +239,16 @@ class _Session:
     def on_data(self, line: bytes) -> None:
         if not self.answer("DATA", line, "354 go ahead" if self.recipients else "554 no recipient"):
             return
+        if fault := self.server.take_fault("CONTENT", b""):
+            self.flush()
+            if fault.before:
+                fault.before()
+            if fault.reply == DROP:
+                raise ConnectionAbortedError
         self.unread[:0] = b"\r\n"
         data = (self.read_until(b"\r\n.\r\n").replace(b"\n.", b"\n") + b"\r\n")[2:]
+        if time.monotonic() - self.opened_at > self.server.longest_session:
+            raise ConnectionAbortedError  # At the worst moment: the client cannot tell.
         received = Received(self.sender, self.recipients, data)
         self.sender, self.recipients = None, []
         self.answer("DOT", data, "250 queued", lambda: self.server.received.append(received))
