@@ -45,14 +45,22 @@ def _duration(value: Any) -> float:
     return float(seconds)
 
 
-def positive_duration(value: Any) -> float:
+def _positive_duration(value: Any) -> float:
     if not (seconds := _duration(value)):
         raise ValueError("Use a duration above zero.")
     return seconds
 
 
+def duration_option(name: str, value: Any, *, may_be_zero: bool = False) -> float:
+    """A duration among a service's options."""
+    try:
+        return _duration(value) if may_be_zero else _positive_duration(value)
+    except ValueError as error:
+        raise ConfigurationError(f"{name} has a wrong value, {value!r}. {error}") from None
+
+
 def _lock_timeout(value: Any) -> float:
-    if (seconds := positive_duration(value)) > 15 * MINUTE:
+    if (seconds := _positive_duration(value)) > 15 * MINUTE:
         raise ValueError("Use at most 15 minutes.")
     return seconds
 
@@ -156,12 +164,12 @@ class Config:
 
     services: tuple[str | Mapping[str, Any], ...] | None = _setting(None, _services)
     delivery: str = _setting("inline", _delivery)
-    key_ttl: float = _setting(DAY, positive_duration)
+    key_ttl: float = _setting(DAY, _positive_duration)
     content_window: float = _setting(MINUTE, _duration)
     # Outlasts one attempt at the default timeouts; it is renewed before every retry.
     lock_timeout: float = _setting(5 * MINUTE, _lock_timeout)
     retry: Retry = _setting(Retry(), parse_retry)
-    timeout: float = _setting(15, positive_duration)
+    timeout: float = _setting(15, _positive_duration)
     connections: int = _setting(5, _whole_number)
     keep_content: float = _setting(0, _duration)
     keep_history: float = _setting(30 * DAY, _duration)

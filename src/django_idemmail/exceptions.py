@@ -96,6 +96,12 @@ class ProviderError(IdemmailError):
     retry_after: float | None = None
 
 
+def is_interruption(error: BaseException) -> bool:
+    """Whether it was thrown in from outside to stop the work, as by a task's time limit."""
+    time_limits = ("SoftTimeLimitExceeded", "JobTimeoutException", "TaskTimeout")
+    return not isinstance(error, Exception) or type(error).__name__ in time_limits
+
+
 def raise_first(errors: Sequence[Exception], *, fail_silently: bool) -> None:
     """End a batch. `fail_silently` hides what an outage causes, never a mistake of the caller's."""
     outages = (DeliveryError, IdempotencyInProgress, IdempotencyUnavailable)

@@ -1,5 +1,6 @@
 """The SMTP transport as a backend of its own, with no database."""
 
+import select
 import smtplib
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +13,7 @@ from aiosmtpd.smtp import AuthResult
 from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown
 from django_idemmail.transports.smtp import pool
 from tests.support.mail import SMTP, connection, mail_settings, message
-from tests.support.processes import output
+from tests.support.processes import output, wait_until
 from tests.support.redis import free_port
 
 
@@ -77,12 +78,43 @@ def test_a_stale_connection_is_replaced_without_a_retry(start_smtp, use, configu
     assert (server.connections, len(server.received)) == (2, 2)
 
 
-def test_an_idle_connection_is_not_used_again(start_smtp, use, monkeypatch):
-    server = use(start_smtp())
+def test_an_idle_connection_closes_by_itself(start_smtp, use):
+    server = use(start_smtp(), keep_alive=0.1)
     message().send()
-    monkeypatch.setattr(pool, "IDLE_LIMIT", 0)
+    wait_until(lambda: "QUIT" in server.commands)
     message().send()
     assert server.connections == 2
+
+
+def test_a_connection_in_use_is_retired_by_age(start_smtp, use, monkeypatch):
+    monkeypatch.setattr(pool, "AGE_LIMIT", 0)
+    server = use(start_smtp(), keep_alive=0.1)
+    wait_until(lambda: message().send() and server.connections > 1)
+    assert "QUIT" in server.commands
+
+
+def test_a_refusal_of_one_connection_too_many_uses_up_no_retry(start_smtp, use, configure):
+    configure(RETRY=False)
+    server = use(start_smtp())
+    server.fail("CONNECT", "421 4.7.0 Error: too many connections from you", times=2)
+    assert message().send() == 1
+
+
+def test_a_server_that_hangs_up_before_the_dot_leaves_no_doubt(start_smtp, use):
+    server = use(start_smtp())
+    backend = connection()
+    attempt = backend.begin(backend._envelope(message()))
+    server.drop_connections()
+    select.select([attempt.connection.sock], [], [], 30)
+    assert attempt.finish().verdict == "deferred"
+
+
+def test_an_abandoned_attempt_sends_nothing(start_smtp, use):
+    server = use(start_smtp())
+    backend = connection()
+    backend.begin(backend._envelope(message("Abandoned"))).abandon()
+    message().send()
+    assert server.subjects == ["Receipt"]
 
 
 @pytest.mark.parametrize("mode", ["use_tls", "use_ssl"])

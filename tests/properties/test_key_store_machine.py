@@ -29,7 +29,7 @@ from django_idemmail.keys import store
 from django_idemmail.keys.derive import Key
 from django_idemmail.message.capture import capture
 from django_idemmail.models import Email, IdempotencyKey, KeyKind
-from django_idemmail.transports.outcome import Outcome, Verdict
+from django_idemmail.transports.attempt import Outcome, Verdict
 from tests.support.mail import message
 
 # Time moves in tens, so no look falls on the very instant of a deadline.

@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_idemmail.message.capture import capture
-from django_idemmail.transports.envelope import Envelope
-from django_idemmail.transports.outcome import Verdict
+from django_idemmail.transports.attempt import Envelope, Verdict
 from django_idemmail.transports.smtp import pool, transaction
 from example_project.smtp_server import DROP, SMTPServer
 from tests.support.mail import SMTP, connection, mail_settings, message

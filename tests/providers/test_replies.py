@@ -26,7 +26,7 @@ def frontmail_error(status, code):
 
 
 def verdict(backend):
-    return backend.transmit(backend._parcel(message())).verdict
+    return backend.transmit(backend._envelope(message())).verdict
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from django_idemmail.database import Database
 from django_idemmail.delivery.services import route_for
 from django_idemmail.models import Email, Outage, Status
 from django_idemmail.models.fields import storable
-from django_idemmail.transports.outcome import Outcome, Verdict
+from django_idemmail.transports.attempt import Outcome, Verdict
 
 logger = logging.getLogger("django_idemmail")
 

@@ -9,15 +9,14 @@ from django_idemmail.delivery.services import Route, Service
 from django_idemmail.exceptions import DeliveryError
 from django_idemmail.models import Email, Event, Status
 from django_idemmail.models.fields import storable
-from django_idemmail.transports.base import Carrier
-from django_idemmail.transports.envelope import Envelope
-from django_idemmail.transports.outcome import Outcome, Verdict
-from django_idemmail.transports.retry import Attempts
+from django_idemmail.transports.attempt import Envelope, Outcome, Verdict
+from django_idemmail.transports.base import Transport
+from django_idemmail.transports.retry import Retries
 
 GIVE_UP_AFTER = 5 * clock.DAY
 # Services forget a key after 24 hours; a retry after that could duplicate.
 RETRY_IN_DOUBT_FOR = 23 * clock.HOUR
-_OUTAGES = (Verdict.UNREACHABLE, Verdict.DENIED)
+_OUTAGES = (Verdict.BUSY, Verdict.UNREACHABLE, Verdict.DENIED)
 
 
 def doubt_expired(email: Email) -> bool:
@@ -46,7 +45,7 @@ class Job:
         self.caller_waits = email.queued_at is None
         self.events: list[Event] = []
         """Not yet written."""
-        self.attempts: Attempts | None = None
+        self.attempts: Retries | None = None
         """At the current service."""
         self.outcome = Outcome(Verdict.BLOCKED, reply=f"The service {email.service!r} is gone.")
         self._retry = retry
@@ -84,9 +83,9 @@ class Job:
             return not self._was_sent
         return self._first_run and self.attempts is not None
 
-    def enter(self, carrier: Carrier) -> None:
+    def enter(self, carrier: Transport) -> None:
         policy = self._retry or carrier.retry or config().retry
-        self.attempts = Attempts(self.envelope, policy, takes_keys=carrier.takes_keys)
+        self.attempts = Retries(self.envelope, policy, takes_keys=bool(carrier.supports.keys_for))
 
     def record(self, outcome: Outcome) -> float | None:
         """Take in an attempt. Return the seconds until the next one here, or None for no more."""
@@ -109,7 +108,7 @@ class Job:
             email.provider_id = storable(outcome.provider_id)
         elif outcome.verdict is Verdict.AMBIGUOUS:
             email.doubted_at = email.doubted_at or clock.now()
-        if not accepted or refused or email.attempts > 1:
+        if outcome.verdict is not Verdict.BUSY and (not accepted or refused or email.attempts > 1):
             self._note(outcome.verdict.value, outcome.detail)
         return delay
 

@@ -21,7 +21,7 @@ from django_idemmail.exceptions import IdempotencyInProgress, RecipientBlocked
 from django_idemmail.message.content import Content
 from django_idemmail.models import Email, Status
 from django_idemmail.models.fields import storable
-from django_idemmail.transports.envelope import Envelope
+from django_idemmail.transports.attempt import Envelope
 
 logger = logging.getLogger("django_idemmail")
 

@@ -22,8 +22,8 @@ from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.services import Service
 from django_idemmail.exceptions import ProviderError, UnsupportedMessage
 from django_idemmail.models import Status
-from django_idemmail.transports.base import Carrier, log_refusals
-from django_idemmail.transports.outcome import Outcome, Verdict
+from django_idemmail.transports.attempt import Outcome, Verdict
+from django_idemmail.transports.base import Transport, log_refusals
 
 logger = logging.getLogger("django_idemmail")
 
@@ -47,7 +47,7 @@ class Runner:
         self._most = self._limit = config().connections if parallel else 1
         self._limit_until = 0.0
         self._threads: ThreadPoolExecutor | None = None
-        self._carriers: dict[Service, Carrier] = {}
+        self._carriers: dict[Service, Transport] = {}
         self._results: SimpleQueue[tuple[Job, Outcome, bool]] = SimpleQueue()
         self._in_flight = 0
         self._waiting: list[tuple[float, int, Job]] = []
@@ -78,7 +78,7 @@ class Runner:
     def busy(self) -> bool:
         return bool(self._in_flight or self._waiting)
 
-    def carrier(self, service: Service) -> Carrier:
+    def carrier(self, service: Service) -> Transport:
         if service not in self._carriers:
             self._carriers[service] = service.carrier()
         return self._carriers[service]
@@ -169,7 +169,7 @@ class Runner:
         return None
 
     @sensitive_variables()
-    def _transmit(self, job: Job, carrier: Carrier, crowded: bool) -> None:
+    def _transmit(self, job: Job, carrier: Transport, crowded: bool) -> None:
         lapses_at = job.email.due_at
         try:
             if job.recorded and lapses_at and clock.since(lapses_at) > 0:
@@ -195,7 +195,7 @@ class Runner:
     def _advance(self, job: Job, outcome: Outcome, crowded: bool) -> None:
         service = job.service.name
         explained = isinstance(outcome.error, ProviderError) or self.health.is_down(service)
-        if outcome.verdict is Verdict.UNREACHABLE and crowded and not explained:
+        if outcome.verdict in (Verdict.UNREACHABLE, Verdict.BUSY) and crowded and not explained:
             # The service may only be refusing one connection too many. That is no attempt.
             self._limit = max(self._limit - 1, 1)
             self._limit_until = time.monotonic() + _RETEST_CONNECTION_LIMIT_AFTER

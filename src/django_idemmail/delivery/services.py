@@ -15,8 +15,8 @@ from django.utils.module_loading import import_string
 from django_idemmail.conf import config
 from django_idemmail.exceptions import ConfigurationError
 from django_idemmail.transports import smtp
-from django_idemmail.transports.base import Carrier, Transport
-from django_idemmail.transports.wrapped import WrappedBackend, carries_mime
+from django_idemmail.transports.base import Transport
+from django_idemmail.transports.wrapped import WrappedBackend, supports_of
 
 _SMTP = "django_idemmail.transports.smtp.EmailBackend"
 _DJANGO_SMTP = "django.core.mail.backends.smtp.EmailBackend"
@@ -36,9 +36,9 @@ class Service:
 
     @property
     def takes_keys(self) -> bool:
-        return self.built_in and getattr(self.backend_class, "takes_keys", False)
+        return bool(supports_of(self.backend_class).keys_for)
 
-    def carrier(self) -> Carrier:
+    def carrier(self) -> Transport:
         return self._transport if self.built_in else WrappedBackend(self._build())
 
     @cached_property
@@ -74,7 +74,7 @@ class Route:
 
     @cached_property
     def carries_mime(self) -> bool:
-        return carries_mime(self.services[0].backend_class)
+        return supports_of(self.services[0].backend_class).mime
 
     @cached_property
     def account(self) -> str:

@@ -1,6 +1,7 @@
 import logging
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
@@ -12,37 +13,54 @@ from django_idemmail.conf import Retry, config, parse_retry
 from django_idemmail.exceptions import ConfigurationError, DeliveryError, raise_first
 from django_idemmail.keys.explicit import explicit_key
 from django_idemmail.message.capture import capture
-from django_idemmail.transports.envelope import Envelope
-from django_idemmail.transports.outcome import Outcome
-from django_idemmail.transports.retry import Attempts
+from django_idemmail.transports.attempt import Attempt, Envelope, Outcome
+from django_idemmail.transports.retry import Retries
 
 logger = logging.getLogger("django_idemmail")
 
 
-class Carrier:
-    """What delivery needs of a service."""
+@dataclass(frozen=True, slots=True)
+class Supports:
+    """What a service declares that it can do."""
 
-    takes_keys = False
-    """A repeat under the same key cannot duplicate."""
+    keys_for: float = 0
+    """For so many seconds, a repeat under the same key cannot duplicate."""
+    mime: bool = False
+    """It sends the message's own MIME, so a signature survives."""
+    templates: bool = False
+    scheduling: bool = False
+    metadata: bool = False
+    any_attribute: bool = False
+    """It may read any attribute of a message, not only those that Django and Anymail know."""
+    threads: bool = False
+    """One instance serves all runs and threads of a process."""
+
+
+class Transport:
+    """Hands emails to one service, an attempt at a time."""
+
+    supports = Supports()
     retry: Retry | None = None
     """Its own policy, in place of the RETRY setting."""
 
     def prepare(self, envelope: Envelope) -> None:
         """Work that needs no socket. May raise `UnsupportedMessage`."""
 
-    def transmit(self, envelope: Envelope) -> Outcome:
-        """Make one attempt. A `Transport` is called from several threads at once."""
+    def begin(self, envelope: Envelope) -> Attempt | Outcome:
+        """Do all that cannot deliver the email. An outcome means that it has not left."""
         raise NotImplementedError
+
+    def transmit(self, envelope: Envelope) -> Outcome:
+        """A whole attempt, for a caller with nothing to record on the way."""
+        begun = self.begin(envelope)
+        return begun if isinstance(begun, Outcome) else begun.finish()
 
     def close(self) -> None:
         """The run is over."""
 
 
-class Transport(Carrier, BaseEmailBackend):
-    """A carrier that is also a Django backend of its own, with retries but no store."""
-
-    carries_mime = False
-    """It sends the message's own MIME, so a signature survives."""
+class TransportBackend(Transport, BaseEmailBackend):
+    """A transport that is also a Django backend of its own, with retries but no store."""
 
     def __init__(self, *, fail_silently: bool = False, retry: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -76,16 +94,18 @@ class Transport(Carrier, BaseEmailBackend):
     def send_envelopes(self, envelopes: Sequence[Envelope]) -> Iterable[DeliveryError]:
         """Send each with retries, and yield an error for each that was not accepted."""
         for envelope in envelopes:
-            attempts = self.attempts_for(envelope)
-            while (delay := attempts.record(outcome := self.transmit(envelope))) is not None:
+            retries = self.retries_for(envelope)
+            while (delay := retries.record(outcome := self.transmit(envelope))) is not None:
                 log_refusals(envelope.content.message_id, outcome)
                 time.sleep(delay)
             log_refusals(envelope.content.message_id, outcome)
-            if attempts.in_doubt or not attempts.accepted:
-                yield outcome.as_error(in_doubt=attempts.in_doubt)
+            if retries.in_doubt or not retries.accepted:
+                yield outcome.as_error(in_doubt=retries.in_doubt)
 
-    def attempts_for(self, envelope: Envelope) -> Attempts:
-        return Attempts(envelope, self.retry or config().retry, takes_keys=self.takes_keys)
+    def retries_for(self, envelope: Envelope) -> Retries:
+        return Retries(
+            envelope, self.retry or config().retry, takes_keys=bool(self.supports.keys_for)
+        )
 
 
 def log_refusals(email: object, outcome: Outcome) -> None:

@@ -1,15 +1,16 @@
 """Emailit's API, version 2."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from django.utils import timezone
 
 from django_idemmail.exceptions import UnsupportedMessage
+from django_idemmail.transports.attempt import Verdict
 from django_idemmail.transports.http.backend import Complaint, HTTPTransport, as_text
 from django_idemmail.transports.http.fields import Attachment, Fields, refuse
 from django_idemmail.transports.http.reply import Reply, seconds_to_wait
-from django_idemmail.transports.outcome import Verdict
 
 MOST_RECIPIENTS = 50
 _IN_PROGRESS = (409, "Idempotency key in progress")
@@ -22,6 +23,7 @@ _TRACKING = {"track_opens": "loads", "track_clicks": "clicks"}
 
 
 class EmailBackend(HTTPTransport):
+    supports = replace(HTTPTransport.supports, scheduling=True, metadata=True)
     default_base_url = "https://api.emailit.com"
     version = "v2"
     send_path = "/emails"

@@ -1,6 +1,7 @@
 """What an exception proves about an email."""
 
 import errno
+import re
 import smtplib
 import socket
 import ssl
@@ -8,10 +9,26 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.encoding import force_bytes
 from urllib3.exceptions import ConnectTimeoutError
 
 from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown
-from django_idemmail.transports.outcome import Verdict
+from django_idemmail.transports.attempt import Outcome, Verdict
+
+_NO_ROOM = re.compile(rb"too many .*connections|connections? limit", re.IGNORECASE)
+
+
+def timed_out(error: BaseException) -> bool:
+    # smtplib and requests wrap the socket's error, but keep its words.
+    return isinstance(error, TimeoutError) or "timed out" in str(error)
+
+
+def refuses_a_connection_too_many(code: int, text: bytes | str) -> bool:
+    return code // 100 == 4 and bool(_NO_ROOM.search(force_bytes(text)))
+
+
+def connection_outcome(error: BaseException) -> Outcome:
+    return Outcome(connection_verdict(error), error, timed_out=timed_out(error))
 
 
 def causes(error: BaseException, *, since: BaseException | None = None) -> Iterator[BaseException]:
@@ -29,6 +46,10 @@ def causes(error: BaseException, *, since: BaseException | None = None) -> Itera
 
 def connection_verdict(error: BaseException) -> Verdict:
     """For an error while connecting, when nothing of the email can have been sent."""
+    if isinstance(error, smtplib.SMTPResponseException) and refuses_a_connection_too_many(
+        error.smtp_code, error.smtp_error
+    ):
+        return Verdict.BUSY
     if isinstance(error, smtplib.SMTPAuthenticationError):
         return Verdict.UNREACHABLE if 400 <= error.smtp_code < 500 else Verdict.DENIED
     passing = (smtplib.SMTPResponseException, smtplib.SMTPServerDisconnected)

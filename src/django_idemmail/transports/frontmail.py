@@ -9,11 +9,10 @@ from typing import Any
 from django.views.decorators.debug import sensitive_variables
 
 from django_idemmail.exceptions import ConfigurationError, DeliveryError, UnsupportedMessage
-from django_idemmail.transports.envelope import Envelope
+from django_idemmail.transports.attempt import Envelope, Outcome, Verdict
 from django_idemmail.transports.http.backend import Complaint, HTTPTransport, as_text
 from django_idemmail.transports.http.fields import Attachment, Fields, refuse
 from django_idemmail.transports.http.reply import Reply
-from django_idemmail.transports.outcome import Outcome, Verdict
 
 BATCH_SIZE = 100
 # The service's limit is not published, and one large message must not get its batch refused.
@@ -118,7 +117,7 @@ class EmailBackend(HTTPTransport):
 
     def _send_batch(self, envelopes: list[Envelope]) -> Iterator[DeliveryError]:
         """Each retry carries only the messages that are still worth repeating."""
-        runs = list(map(self.attempts_for, envelopes))
+        runs = list(map(self.retries_for, envelopes))
         while runs:
             outcomes = self._transmit_batch([run.envelope for run in runs])
             again, pause = [], 0.0
@@ -136,7 +135,9 @@ class EmailBackend(HTTPTransport):
             {**json.loads(envelope.payload), "idempotency_key": self.key_for(envelope)}
             for envelope in envelopes
         ]
-        answer = self.post("/send-batch", json.dumps({"messages": messages}).encode())
+        answer = self.answer_to(
+            self.connect("/send-batch", json.dumps({"messages": messages}).encode())
+        )
         if isinstance(answer, Outcome):
             return [answer] * len(envelopes)
         if answer.status // 100 != 2:

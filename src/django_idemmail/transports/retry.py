@@ -1,16 +1,18 @@
 """The retry policy, for every transport."""
 
 import random
+import time
 
 from django_idemmail.conf import Retry
-from django_idemmail.transports.envelope import Envelope
-from django_idemmail.transports.outcome import Outcome, Verdict
+from django_idemmail.transports.attempt import Envelope, Outcome, Verdict
 
 LONGEST_RETRY_AFTER = 60
+# Longer than another process keeps an SMTP connection, idle or not.
+LONGEST_BUSY_WAIT = 12
 _jitter = random.SystemRandom()  # Neither a caller's seed nor a fork puts processes in step.
 
 
-class Attempts:
+class Retries:
     """The run of attempts to hand one envelope to one service."""
 
     def __init__(self, envelope: Envelope, policy: Retry, *, takes_keys: bool) -> None:
@@ -21,9 +23,14 @@ class Attempts:
         self.accepted = False
         """For at least one recipient."""
         self.in_doubt = False
+        self._busy_since: float | None = None
 
     def record(self, outcome: Outcome) -> float | None:
         """Take in an outcome. Return the seconds until the next attempt, or None for no more."""
+        if outcome.verdict is Verdict.BUSY:
+            self._busy_since = self._busy_since or time.monotonic()
+            waited = time.monotonic() - self._busy_since
+            return _jitter.uniform(0.1, 0.4) if waited < LONGEST_BUSY_WAIT else None
         self.made += 1
         if outcome.verdict is Verdict.ACCEPTED:
             self.accepted, self.in_doubt = True, False
@@ -44,4 +51,4 @@ class Attempts:
             return bool(self.envelope.recipients)
         if outcome.verdict is Verdict.AMBIGUOUS:
             return self.takes_keys
-        return outcome.verdict in (Verdict.DEFERRED, Verdict.UNREACHABLE)
+        return outcome.verdict in (Verdict.DEFERRED, Verdict.UNREACHABLE) and not outcome.timed_out

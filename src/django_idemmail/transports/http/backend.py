@@ -1,6 +1,7 @@
 import json
 import re
 import ssl
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import requests
@@ -8,15 +9,15 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.views.decorators.debug import sensitive_variables
 from urllib3.util import parse_url
 
-from django_idemmail.conf import config, positive_duration
+from django_idemmail.clock import HOUR
+from django_idemmail.conf import config, duration_option
 from django_idemmail.exceptions import ConfigurationError, ProviderError, UnsupportedMessage
-from django_idemmail.transports.base import Transport
-from django_idemmail.transports.envelope import Envelope
+from django_idemmail.transports.attempt import Attempt, Envelope, Outcome, Verdict
+from django_idemmail.transports.base import Supports, TransportBackend
 from django_idemmail.transports.errors import causes
 from django_idemmail.transports.http.exchange import Exchange
 from django_idemmail.transports.http.fields import Fields
 from django_idemmail.transports.http.reply import Reply
-from django_idemmail.transports.outcome import Outcome, Verdict
 
 # What Django passes to every backend.
 _COMMON_OPTIONS = {"retry", "alias", "username", "password", "_ignore_unknown_kwargs"}
@@ -35,8 +36,9 @@ class Complaint(NamedTuple):
     retry_after: float | None = None
 
 
-class HTTPTransport(Transport):
-    takes_keys = True
+class HTTPTransport(TransportBackend):
+    # The services forget a key after 24 hours.
+    supports = Supports(keys_for=23 * HOUR, templates=True, threads=True)
 
     default_base_url: str
     version: str
@@ -64,10 +66,7 @@ class HTTPTransport(Transport):
             )
         self._api_key = api_key.strip()
         self._api_url = self._with_version(self.default_base_url if base_url is None else base_url)
-        try:
-            self.timeout = None if timeout is None else positive_duration(timeout)
-        except ValueError as error:
-            raise ConfigurationError(f"The option 'timeout' has a wrong value. {error}") from None
+        self.timeout = None if timeout is None else duration_option("The option 'timeout'", timeout)
 
     def _with_version(self, base_url: str) -> str:
         try:
@@ -101,16 +100,22 @@ class HTTPTransport(Transport):
         except (TypeError, ValueError) as error:
             raise UnsupportedMessage(f"The message's data has no form in JSON: {error}") from None
 
-    def transmit(self, envelope: Envelope) -> Outcome:
-        answer = self.post(self.send_path, envelope.payload, key=self.key_for(envelope))
-        return answer if isinstance(answer, Outcome) else self.judge(answer)
+    def begin(self, envelope: Envelope) -> Attempt | Outcome:
+        exchange = self.connect(self.send_path, envelope.payload, key=self.key_for(envelope))
+        request = _Request(self, exchange)
+        return request if exchange.connected else request.finish()
 
     @sensitive_variables()
-    def post(self, path: str, body: bytes, *, key: str | None = None) -> Reply | Outcome:
-        """The service's reply or, if there is none, what the failure proves."""
+    def connect(self, path: str, body: bytes, *, key: str | None = None) -> Exchange:
         exchange = Exchange(
             self._api_url + path, self._headers(key), body, self.timeout or config().timeout
         )
+        exchange.connect()
+        return exchange
+
+    @sensitive_variables()
+    def answer_to(self, exchange: Exchange) -> Reply | Outcome:
+        """The service's reply or, if there is none, what the failure proves."""
         result = exchange.complete()
         if isinstance(result, Reply):
             return result
@@ -123,7 +128,8 @@ class HTTPTransport(Transport):
         # A new error, since the old one's request and traceback hold the API key.
         is_known = isinstance(result, requests.RequestException)
         error_class = type(result) if is_known else requests.ConnectionError
-        return Outcome(verdict, error_class(self._discreet(str(result))))
+        late = isinstance(result, requests.Timeout)
+        return Outcome(verdict, error_class(self._discreet(str(result))), timed_out=late)
 
     def _headers(self, key: str | None) -> dict[str, str]:
         return {
@@ -154,6 +160,19 @@ class HTTPTransport(Transport):
 
     def _discreet(self, text: str) -> str:
         return " ".join(text.replace(self._api_key, "[API key]").split())[:_MESSAGE_LENGTH]
+
+
+@dataclass(repr=False)
+class _Request(Attempt):
+    transport: HTTPTransport
+    exchange: Exchange
+
+    def finish(self, patience: float | None = None) -> Outcome:
+        answer = self.transport.answer_to(self.exchange)
+        return answer if isinstance(answer, Outcome) else self.transport.judge(answer)
+
+    def abandon(self) -> None:
+        self.exchange.abandon()
 
 
 def _verdict(status: int) -> Verdict:

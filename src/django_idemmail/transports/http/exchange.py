@@ -30,29 +30,49 @@ class Exchange(threading.Thread):
     def __init__(self, url: str, headers: Mapping[str, str], body: bytes, timeout: float) -> None:
         super().__init__(name="idemmail-http", daemon=True)
         self._url, self._headers, self._body, self._timeout = url, headers, body, timeout
+        self.connected = False
         self.request_left = False
         """Until then, the service cannot have processed anything."""
         self._result: Reply | Exception | None = None
         self._guard = threading.Lock()
         self._over = False
         self._socket: socket.socket | None = None
+        self._paused, self._resumed = threading.Event(), threading.Event()
+        self._time_left = timeout
+
+    def connect(self) -> None:
+        """Get as far as an open connection, on which nothing has been sent."""
+        began = time.monotonic()
+        try:
+            self.start()
+            self.connected = self._paused.wait(self._timeout) and self._result is None
+        finally:
+            if not self.connected:
+                self.abandon()
+        self._time_left -= time.monotonic() - began
 
     def complete(self) -> Reply | Exception:
         """An error is returned as it came, with the request and its credentials in it."""
         try:
-            self.start()
-            self.join(self._timeout)
+            if self.connected:
+                self._resumed.set()
+                self.join(self._time_left)
         finally:
             result = self._result
             self._end(cut=result is None)
         late = requests.ReadTimeout if self.request_left else requests.ConnectTimeout
         return result or late(f"There was no complete reply within {self._timeout:g} seconds.")
 
+    def abandon(self) -> None:
+        self._end(cut=False)
+
     def run(self) -> None:
         try:
             self._result = self._post()
         except Exception as error:
-            self._result = error
+            if not self._over:
+                self._result = error
+        self._paused.set()
 
     def _post(self) -> Reply:
         with _session(os.getpid()).post(
@@ -73,6 +93,8 @@ class Exchange(threading.Thread):
             return Reply.read(response.status_code, response.headers, bytes(body))
 
     def about_to_send(self, connection: socket.socket) -> None:
+        self._paused.set()
+        self._resumed.wait()
         with self._guard:
             if self._over:
                 raise TimeoutError
@@ -83,6 +105,7 @@ class Exchange(threading.Thread):
     def _end(self, *, cut: bool) -> None:
         with self._guard:
             self._over = True
+        self._resumed.set()
         if self._socket:
             with self._socket, suppress(OSError):
                 if cut:

@@ -6,24 +6,26 @@ from typing import Any
 import django
 from django.core.mail.backends import smtp
 
-from django_idemmail.conf import config
-from django_idemmail.transports.base import Transport
-from django_idemmail.transports.envelope import Envelope
-from django_idemmail.transports.errors import connection_verdict
-from django_idemmail.transports.outcome import Outcome, Verdict
+from django_idemmail.conf import config, duration_option
+from django_idemmail.transports.attempt import Attempt, Envelope, Outcome
+from django_idemmail.transports.base import Supports, TransportBackend
+from django_idemmail.transports.errors import connection_outcome
 from django_idemmail.transports.smtp import pool
 from django_idemmail.transports.smtp.transaction import Transaction
 
 
-class EmailBackend(Transport, smtp.EmailBackend):
+class EmailBackend(TransportBackend, smtp.EmailBackend):
     """Django's SMTP backend, with kept connections, PIPELINING and retries."""
 
-    carries_mime = True
+    supports = Supports(mime=True, threads=True)
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, *, keep_alive: Any = pool.IDLE_LIMIT, **options: Any) -> None:
         if django.VERSION >= (6, 1):
             options.setdefault("alias", None)  # Without it, Django warns of direct construction.
         super().__init__(**options)
+        self.keep_alive = duration_option("The option 'keep_alive'", keep_alive, may_be_zero=True)
+        if self.timeout is not None:
+            self.timeout = duration_option("EMAIL_TIMEOUT, or the option 'timeout',", self.timeout)
 
     @property
     def _account(self) -> tuple[object, ...]:
@@ -38,7 +40,7 @@ class EmailBackend(Transport, smtp.EmailBackend):
         """Have a connection ready, and so learn whether the server takes our credentials."""
         try:
             kept = pool.take(self._account)
-            pool.keep(self._account, kept or self._connect())
+            pool.keep(kept or self._connect())
         except OSError:
             if not self.fail_silently:
                 raise
@@ -48,36 +50,19 @@ class EmailBackend(Transport, smtp.EmailBackend):
     def prepare(self, envelope: Envelope) -> None:
         envelope.mime()
 
-    def transmit(self, envelope: Envelope) -> Outcome:
+    def begin(self, envelope: Envelope) -> Attempt | Outcome:
         if kept := pool.take(self._account):
-            transaction, outcome = self._transact(kept, envelope)
-            if transaction.sender_accepted:
-                return outcome
+            transaction = Transaction(kept, self._timeout)
+            refusal = transaction.begin(envelope)
+            if refusal is None or refusal.timed_out or transaction.sender_accepted:
+                return refusal or transaction
         try:
-            connection = self._connect()
+            transaction = Transaction(self._connect(), self._timeout)
         except (OSError, UnicodeError) as error:
-            return Outcome(connection_verdict(error), error)
-        return self._transact(connection, envelope)[1]
+            return connection_outcome(error)
+        return transaction.begin(envelope) or transaction
 
-    def _transact(
-        self, connection: smtplib.SMTP, envelope: Envelope
-    ) -> tuple[Transaction, Outcome]:
-        transaction = Transaction(connection, self._timeout)
-        try:
-            outcome = transaction.run(
-                envelope.content.sender(), envelope.recipients, envelope.mime()
-            )
-        except UnicodeEncodeError as error:  # An envelope address; nothing of the content has gone.
-            connection.close()
-            outcome = Outcome(Verdict.REJECTED, error)
-        except BaseException:
-            connection.close()
-            raise
-        if connection.sock:
-            pool.keep(self._account, connection)
-        return transaction, outcome
-
-    def _connect(self) -> smtplib.SMTP:
+    def _connect(self) -> pool.Session:
         # Django's open() does TLS and AUTH. It keeps its state on the backend, hence the copy.
         opener: Any = copy.copy(self)
         opener.fail_silently, opener.timeout = False, self._timeout
@@ -92,4 +77,4 @@ class EmailBackend(Transport, smtp.EmailBackend):
             if partial := opener.connection or getattr(opener, "_partial_connection", None):
                 partial.close()
             raise
-        return connection
+        return pool.Session(connection, self._account, self.keep_alive)

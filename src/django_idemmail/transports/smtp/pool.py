@@ -1,4 +1,4 @@
-"""Idle SMTP connections, kept between sends and shared by the threads of one process."""
+"""SMTP connections, kept while mail is flowing and shared by the threads of one process."""
 
 import atexit
 import os
@@ -8,55 +8,85 @@ import time
 from collections.abc import Hashable
 from contextlib import suppress
 
-# Servers wait five minutes by the RFC, but firewalls forget sooner, and without a word.
-IDLE_LIMIT = 30
-MOST_IDLE = 64
+# An idle connection takes up one of the few that a server allows each client.
+IDLE_LIMIT = 1.5
+# Servers end old sessions without warning, and doing so at the final dot would leave doubt.
+AGE_LIMIT = 10
+
+
+class Session:
+    def __init__(self, connection: smtplib.SMTP, account: Hashable, keep_alive: float) -> None:
+        self.connection, self.account, self.keep_alive = connection, account, keep_alive
+        self.retires_at = time.monotonic() + max(AGE_LIMIT, 5 * keep_alive)
+        self.closes_at = 0.0
+
+    def quit(self) -> None:
+        """Say goodbye, without waiting for the answer."""
+        with suppress(OSError):
+            if self.connection.sock:
+                self.connection.sock.setblocking(False)
+                self.connection.sock.send(b"QUIT\r\n")
+        self.connection.close()
+
 
 _lock = threading.Lock()
-_idle: list[tuple[float, Hashable, smtplib.SMTP]] = []  # Oldest first.
+_idle: list[Session] = []
+_watched = False
 
 
-def take(account: Hashable) -> smtplib.SMTP | None:
-    """The account's most recently used connection. It may have gone stale."""
-    _expire(time.monotonic() - IDLE_LIMIT)
+def take(account: Hashable) -> Session | None:
+    """The account's most recently used session. It may have gone stale."""
     with _lock:
+        _close_due(time.monotonic())
         for position in reversed(range(len(_idle))):
-            if _idle[position][1] == account:
-                return _idle.pop(position)[2]
+            if _idle[position].account == account:
+                return _idle.pop(position)
     return None
 
 
-def keep(account: Hashable, connection: smtplib.SMTP) -> None:
+def keep(session: Session) -> None:
+    global _watched
+    if not session.connection.sock:
+        return
+    session.closes_at = min(time.monotonic() + session.keep_alive, session.retires_at)
     with _lock:
-        _idle.append((time.monotonic(), account, connection))
-
-
-def discard(connection: smtplib.SMTP) -> None:
-    """Say goodbye, without waiting for the answer."""
-    with suppress(OSError):
-        if connection.sock:
-            connection.sock.setblocking(False)
-            connection.sock.send(b"QUIT\r\n")
-    connection.close()
+        _idle.append(session)
+        _close_due(time.monotonic())
+        if _idle and not _watched:
+            with suppress(RuntimeError):  # No thread starts once the interpreter is exiting.
+                threading.Thread(target=_watch, name="idemmail-smtp", daemon=True).start()
+                _watched = True
 
 
 @atexit.register
 def close_all() -> None:
-    _expire(float("inf"))
-
-
-def _expire(used_before: float) -> None:
     with _lock:
-        while _idle and (_idle[0][0] < used_before or len(_idle) > MOST_IDLE):
-            discard(_idle.pop(0)[2])
+        _close_due(float("inf"))
+
+
+def _watch() -> None:
+    global _watched
+    while True:
+        time.sleep(0.2)
+        with _lock:
+            _close_due(time.monotonic())
+            if not _idle:
+                _watched = False
+                return
+
+
+def _close_due(now: float) -> None:
+    for session in [session for session in _idle if session.closes_at <= now]:
+        _idle.remove(session)
+        session.quit()
 
 
 def _forget_after_fork() -> None:
     # The sessions are the parent's: close our copies of the sockets, and send nothing.
-    global _lock
-    _lock = threading.Lock()
+    global _lock, _watched
+    _lock, _watched = threading.Lock(), False
     while _idle:
-        _idle.pop()[2].close()
+        _idle.pop().connection.close()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,9 +1,12 @@
 """One SMTP mail transaction, and what each way of ending proves."""
 
 import smtplib
+import ssl
 from contextlib import suppress
 
-from django_idemmail.transports.outcome import Outcome, Verdict
+from django_idemmail.transports.attempt import Attempt, Envelope, Outcome, Verdict
+from django_idemmail.transports.errors import refuses_a_connection_too_many, timed_out
+from django_idemmail.transports.smtp import pool
 
 Reply = tuple[int, bytes]
 
@@ -16,24 +19,75 @@ _BYTES_AT_ONCE = 256 * 1024
 _CLOSING, _NEEDS_LOGIN = 421, 530
 
 
-class Transaction:
-    """Leaves the connection ready for the next message, or closed."""
+class Transaction(Attempt):
+    """Ends with its connection back in the pool, or closed."""
 
-    def __init__(self, connection: smtplib.SMTP, timeout: float) -> None:
-        self.connection = connection
+    def __init__(self, session: pool.Session, timeout: float) -> None:
+        self.session, self.connection = session, session.connection
         self.timeout = timeout
         self.sender_accepted = False
         """Until then, a failure may only mean that the connection had gone stale."""
-        self._dot_sent = False
         self._refused: dict[str, Reply] = {}
 
-    def run(self, sender: str, recipients: list[str], mime: bytes) -> Outcome:
+    def begin(self, envelope: Envelope) -> Outcome | None:
+        """Send all but the final dot, or return why the server will not take the email."""
         try:
             self._set_timeout(self.timeout)
-            return self._envelope(sender, recipients, len(mime)) or self._content(mime)
+            sender, mime = envelope.content.sender(), envelope.mime()
+            if not (refusal := self._envelope(sender, envelope.recipients, len(mime))):
+                self._content(mime)
         except OSError as error:  # Includes SMTPException.
-            self.connection.close()
-            return Outcome(Verdict.AMBIGUOUS if self._dot_sent else Verdict.DEFERRED, error)
+            self.abandon()
+            silent = timed_out(error)
+            return Outcome(
+                Verdict.UNREACHABLE if silent else Verdict.DEFERRED, error, timed_out=silent
+            )
+        except UnicodeEncodeError as error:  # An address in the envelope.
+            self.abandon()
+            return Outcome(Verdict.REJECTED, error)
+        except BaseException:
+            self.abandon()
+            raise
+        if refusal:
+            pool.keep(self.session)
+        return refusal
+
+    def finish(self, patience: float | None = None) -> Outcome:
+        try:
+            if hang_up := self._hung_up():
+                self.abandon()
+                return Outcome(Verdict.DEFERRED, hang_up)
+            self._set_timeout(max(patience or 0, self.timeout * FINAL_REPLY_TIMEOUTS))
+            self.connection.send(b".\r\n")
+            reply = self._reply()
+        except OSError as error:
+            self.abandon()
+            return Outcome(Verdict.AMBIGUOUS, error, timed_out=timed_out(error))
+        except BaseException:
+            self.abandon()
+            raise
+        if reply[0] // 100 == 2:
+            pool.keep(self.session)
+            return Outcome(Verdict.ACCEPTED, reply=_text(reply), refused=self._refusals())
+        self.abandon()
+        verdict = _verdict(reply) if reply[0] >= 400 else Verdict.AMBIGUOUS
+        return Outcome(verdict, smtplib.SMTPDataError(*reply), _text(reply))
+
+    def abandon(self) -> None:
+        """Only closing ends a transaction whose content has begun: a dot would send it."""
+        self.connection.close()
+
+    def _hung_up(self) -> OSError | None:
+        """A server that has left, or spoken out of turn, before the dot cannot have the email."""
+        assert self.connection.sock
+        self._set_timeout(0)
+        try:
+            words = self.connection.sock.recv(500)
+        except (BlockingIOError, ssl.SSLWantReadError):
+            return None
+        except OSError as error:
+            return error
+        return smtplib.SMTPServerDisconnected(f"The server ended the email early: {words!r}")
 
     def _envelope(self, sender: str, recipients: list[str], size: int) -> Outcome | None:
         """Get the go-ahead for the content, or return why there is none."""
@@ -55,6 +109,8 @@ class Transaction:
             self.connection.close()
             verdicts = {_CLOSING: Verdict.UNREACHABLE, _NEEDS_LOGIN: Verdict.DENIED}
             error = smtplib.SMTPSenderRefused(*reply, sender)
+            if refuses_a_connection_too_many(*reply):
+                return Outcome(Verdict.BUSY, error, _text(reply))
             return Outcome(verdicts.get(reply[0], _verdict(reply)), error, _text(reply))
         self.sender_accepted = True
 
@@ -76,20 +132,11 @@ class Transaction:
             return Outcome(_verdict(reply), smtplib.SMTPDataError(*reply), _text(reply))
         return None
 
-    def _content(self, mime: bytes) -> Outcome:
+    def _content(self, mime: bytes) -> None:
         stuffed = (b"." if mime.startswith(b".") else b"") + mime.replace(b"\n.", b"\n..")
-        data = memoryview(stuffed + (b".\r\n" if mime.endswith(b"\r\n") else b"\r\n.\r\n"))
+        data = memoryview(stuffed if mime.endswith(b"\r\n") else stuffed + b"\r\n")
         for start in range(0, len(data), _BYTES_AT_ONCE):
-            # Some servers act on the dot before its line ends.
-            self._dot_sent = start + _BYTES_AT_ONCE >= len(data) - 2
             self.connection.send(data[start : start + _BYTES_AT_ONCE])
-        self._set_timeout(self.timeout * FINAL_REPLY_TIMEOUTS)
-        reply = self._reply()
-        if reply[0] // 100 == 2:
-            return Outcome(Verdict.ACCEPTED, reply=_text(reply), refused=self._refusals())
-        self.connection.close()
-        verdict = _verdict(reply) if reply[0] >= 400 else Verdict.AMBIGUOUS
-        return Outcome(verdict, smtplib.SMTPDataError(*reply), _text(reply))
 
     def _all_refused(self) -> Outcome:
         replies = self._refused.values()
