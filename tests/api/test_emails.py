@@ -34,8 +34,13 @@ def test_an_email_can_be_read_in_every_form(api, smtp):
 
 def test_the_backends_mail_can_be_read_in_a_shared_workspace(api, configure):
     configure(WORKSPACE=api.workspace.name, KEEP_CONTENT=60)
-    status = mail.send(attachments=[("a.txt", "žluť", "text/plain")])
-    (attachment,) = api.get(f"/v2/emails/em_{status.id.hex}").json()["attachments"]
+    status = mail.send(
+        alternatives=[("<p>Hi</p>", "text/html; charset=utf-8")],
+        attachments=[("a.txt", "žluť", "text/plain")],
+    )
+    shown = api.get(f"/v2/emails/em_{status.id.hex}").json()
+    assert shown["body"]["html"] == "<p>Hi</p>"
+    (attachment,) = shown["attachments"]
     assert base64.b64decode(attachment["content"]).decode() == "žluť"
 
 

@@ -83,6 +83,18 @@ def test_attachments_arrive_byte_for_byte(api, smtp):
     assert (logo["Content-ID"], logo.get_content_disposition()) == ("<logo>", "inline")
 
 
+@pytest.mark.parametrize("more", [{}, {"content_id": "old"}])
+@pytest.mark.parametrize("kind", ["message/rfc822; name=old.eml", "Message/RFC822", ""])
+def test_an_attached_email_is_never_in_base64(api, smtp, kind, more):
+    source = "Subject: Old\n\nPříliš\n".encode()
+    path = api.sent(attachments=[attachment(source, "old.eml", content_type=kind, **more)])
+    assert b"base64" not in smtp.received[0].data
+    assert source.replace(b"\n", b"\r\n") in smtp.received[0].data
+    (shown,) = api.get(path).json()["attachments"]
+    assert (shown["filename"], shown["content_id"]) == ("old.eml", more.get("content_id"))
+    assert base64.b64decode(shown["content"]) == source
+
+
 @pytest.mark.parametrize("make", [random.Random(1).randbytes, bytes], ids=["random", "zeros"])
 def test_ten_megabytes_work_with_default_settings(api, smtp, make):
     content = make(10 * 2**20)

@@ -99,8 +99,8 @@ def test_a_plain_address_is_read_as_django_reads_it(text):
 @example({"headers": {"X-" + "a" * 76: ""}})
 def test_what_surely_renders_does_so_as_django_would(fields):
     built = message(**fields)
-    snapshot = capture(built)
-    assume(surely_renders(snapshot))
+    captured = capture(built)
+    assume(surely_renders(captured))
     expected = less_stamps(rendered_by_django(built))
-    assert less_stamps(render(snapshot)) == expected
-    assert less_stamps(render(Content.loads(snapshot.dumps()))) == expected
+    assert less_stamps(render(captured)) == expected
+    assert less_stamps(render(Content.loads(captured.dumps()))) == expected

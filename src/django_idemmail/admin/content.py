@@ -3,13 +3,14 @@
 import email.policy
 import re
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from email.message import EmailMessage
 from typing import Any, Self
 from urllib.parse import unquote
 
 from django_idemmail.message.content import Content
+from django_idemmail.message.read import file_of_part
 from django_idemmail.message.render import render
 
 _IMAGE_TYPE = re.compile(r"image/[\w.+-]+", re.ASCII)
@@ -40,10 +41,10 @@ class Preview:
     """What a service's own template is filled from, for instance."""
 
     @classmethod
-    def read(cls, stored: bytes | memoryview) -> Self:
+    def read(cls, stored: bytes | memoryview, parts: Sequence[bytes | memoryview] = ()) -> Self:
         try:
-            snapshot = Content.loads(stored)
-            mime = render(snapshot)
+            content = Content.loads(stored, parts)
+            mime = render(content)
             message: Any = email.message_from_bytes(mime, policy=email.policy.default)
             text, html = (message.get_body([subtype]) for subtype in ("plain", "html"))
             others = [part for part in _leaves(message) if part is not text and part is not html]
@@ -52,7 +53,7 @@ class Preview:
                 "" if text is None else text.get_content(),
                 "" if html is None else html.get_content(),
                 [_attachment(part, number) for number, part in enumerate(others, start=1)],
-                snapshot.extras,
+                content.extras,
             )
         except Exception as error:  # The history must still open.
             raise Unreadable(str(error)) from error
@@ -84,12 +85,8 @@ def _leaves(part: EmailMessage) -> Iterator[EmailMessage]:
         yield part
 
 
-def _attachment(part: Any, number: int) -> Attachment:
-    if part.is_multipart():
-        data = b"".join(inner.as_bytes() for inner in part.get_payload())
-    else:
-        data = part.get_payload(decode=True)
+def _attachment(part: EmailMessage, number: int) -> Attachment:
+    file = file_of_part(part)
     # No path, and nothing that turns the text around to hide the real extension.
-    name = "".join(c if c.isprintable() and c not in "/\\" else "_" for c in part.get_filename(""))
-    content_id = str(part.get("Content-ID", "")).strip(" <>")
-    return Attachment(name or f"part-{number}", part.get_content_type(), data, content_id)
+    name = "".join(c if c.isprintable() and c not in "/\\" else "_" for c in file.filename or "")
+    return Attachment(name or f"part-{number}", file.mimetype, file.data, file.content_id)

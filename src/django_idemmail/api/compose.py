@@ -4,6 +4,7 @@ import mimetypes
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from email import message_from_bytes
 from email.message import MIMEPart
 from email.utils import format_datetime
 from functools import cached_property
@@ -23,12 +24,15 @@ from django_idemmail.delivery.services import our_mailers, route_for
 from django_idemmail.message import address_lists
 from django_idemmail.message.addresses import mailbox
 from django_idemmail.message.capture import capture
-from django_idemmail.message.content import FILE, PART
+from django_idemmail.message.content import Attachment as StoredAttachment
+from django_idemmail.message.content import Mime
+from django_idemmail.message.read import bare_type
 from django_idemmail.models import ApiKey, Domain, Template
 from django_idemmail.models.domain import canonical_domain
 from django_idemmail.models.fields import storable
 
 MOST_ATTACHMENTS = 100
+_EMAIL = "message/rfc822"
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -38,16 +42,17 @@ class Attachment:
     content_type: str = ""
     content_id: str = ""
 
-    def stored(self) -> list[Any]:
-        """As a snapshot holds it."""
+    def stored(self) -> StoredAttachment | Mime:
+        """As a message's content holds it."""
         guessed, compression = mimetypes.guess_type(self.filename)
         given = self.content_type or (not compression and guessed) or "application/octet-stream"
-        # Django would re-encode text and drop parameters. MySQL's protocol doubles every NUL.
-        as_part = given.lower().startswith("text/") or ";" in given or self.content_id
-        if not as_part and self.content.count(0) <= max(len(self.content) // 3, 2**20):
-            return [FILE, self.filename, self.content, given.lower()]
+        if bare_type(given) == _EMAIL:  # As a part with parameters it would go in base64.
+            given = _EMAIL
+        # Django would re-encode text and drop parameters.
+        if not (given.lower().startswith("text/") or ";" in given or self.content_id):
+            return StoredAttachment(self.filename, self.content, given.lower())
         try:
-            return [PART, None, self._part(given).as_bytes(), None]
+            return Mime.of(self._part(given).as_bytes())
         except Exception as error:  # The header parser fails in many ways.
             problem = f"attachments: {self.filename!r} has an unusable name, type or id: {error}"
             raise ApiError(Cause.INVALID, problem) from error
@@ -56,10 +61,11 @@ class Attachment:
         part = MIMEPart()
         header = part.policy.header_factory("Content-Type", content_type)  # type: ignore[attr-defined]
         charset = {"charset": "utf-8"} if header.maintype == "text" else {}
+        given: tuple[Any, ...] = (self.content, header.maintype, header.subtype)
+        if content_type == _EMAIL:
+            given = (message_from_bytes(self.content),)
         part.set_content(
-            self.content,
-            header.maintype,
-            header.subtype,
+            *given,
             disposition="inline" if self.content_id else "attachment",
             filename=self.filename,
             cid=f"<{self.content_id.strip('<>')}>" if self.content_id else None,
@@ -81,7 +87,7 @@ def fill(parts: Mapping[str, str], variables: Mapping[str, Any]) -> templating.F
 
 def message_of(
     subject: str, text: str, html: str, attachments: Sequence[Attachment] = (), **fields: Any
-) -> tuple[EmailMultiAlternatives, list[list[Any]]]:
+) -> tuple[EmailMultiAlternatives, list[StoredAttachment | Mime]]:
     """A message and, apart from it, its attachments. `fields` are Django's."""
     size = len(text.encode()) + len(html.encode()) + sum(len(one.content) for one in attachments)
     if size > LARGEST_MESSAGE:
@@ -121,7 +127,7 @@ class Composer:
     def draft(
         self,
         message: EmailMultiAlternatives,
-        attachments: list[list[Any]],
+        attachments: list[StoredAttachment | Mime],
         *,
         when: datetime | None = None,
         **columns: Any,

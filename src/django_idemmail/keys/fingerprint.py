@@ -1,21 +1,44 @@
 """Hashes of a message's fields. Stored keys depend on them: any change is a breaking one."""
 
 import hashlib
+import json
 from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
 from email.message import Message
 from typing import Any
+from uuid import UUID
 
-from django_idemmail.message import codec
 from django_idemmail.message.addresses import fold_domain
-from django_idemmail.message.content import FILE, NESTED, Content
-from django_idemmail.message.rebuild import parse_part
+from django_idemmail.message.content import Attachment, Content, Mime
+from django_idemmail.message.render import parse_part
 
 # These differ between two renderings of one email.
 _VOLATILE_HEADERS = frozenset({"date", "message-id", "received", "return-path", "dkim-signature"})
+# A datetime is also a date, so it comes first.
+_AS_TEXT = {"datetime": datetime, "date": date, "decimal": Decimal, "uuid": UUID}
 
 
 def digest(*values: Any) -> str:
-    return hashlib.sha256(codec.dumps(values, sort=True)).hexdigest()[:32]
+    """Equal values give equal digests. The encoding is frozen, and apart from the stored one."""
+    blobs: list[bytes] = []
+
+    def tag(item: Any) -> Any:
+        if item is None or isinstance(item, (str, int, float)):
+            return item
+        if isinstance(item, (list, tuple)):
+            return [tag(member) for member in item]
+        if isinstance(item, dict):
+            return {"dict": [[tag(key), tag(item[key])] for key in sorted(item, key=str)]}
+        if isinstance(item, bytes):
+            blobs.append(item)
+            return {"bytes": len(item)}
+        return {next(name for name, cls in _AS_TEXT.items() if isinstance(item, cls)): str(item)}
+
+    hashed = hashlib.sha256(f"1{json.dumps(tag(values))}\n".encode())
+    for blob in blobs:
+        hashed.update(blob)
+    return hashed.hexdigest()[:32]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,39 +49,41 @@ class Fingerprint:
     """The whole message."""
 
 
-def fingerprint(snapshot: Content) -> Fingerprint:
-    mailboxes = sorted(set(map(fold_domain, snapshot.mailboxes())))
-    return Fingerprint(digest(mailboxes, snapshot.subject), digest(_content(snapshot)))
+def fingerprint(content: Content) -> Fingerprint:
+    mailboxes = sorted(set(map(fold_domain, content.mailboxes())))
+    return Fingerprint(digest(mailboxes, content.subject), digest(_whole(content)))
 
 
-def _content(snapshot: Content) -> list[Any]:
+def _whole(content: Content) -> list[Any]:
     content_ids: list[str] = []
-    attachments = [_attachment(content_ids, *attachment) for attachment in snapshot.attachments]
-    bodies = [snapshot.body, snapshot.alternatives, attachments]
-    address_lists = (snapshot.to, snapshot.cc, snapshot.bcc, snapshot.reply_to, snapshot.recipients)
+    attachments = [_attachment(one, content_ids) for one in content.attachments]
+    alternatives = [[one.content, one.mimetype] for one in content.alternatives]
+    bodies = [content.body, alternatives, attachments]
+    address_lists = (content.to, content.cc, content.bcc, content.reply_to, content.recipients)
     return [
-        snapshot.subject,
-        fold_domain(snapshot.from_email or ""),
+        content.subject,
+        fold_domain(content.from_email or ""),
         [sorted(map(fold_domain, addresses)) for addresses in address_lists],
         {
             name.lower(): value
-            for name, value in snapshot.headers.items()
+            for name, value in content.headers.items()
             if name.lower() not in _VOLATILE_HEADERS
         },
         _number_references(bodies, content_ids) if content_ids else bodies,
-        snapshot.form,
-        snapshot.extras,
+        content.form,
+        content.extras,
     ]
 
 
-def _attachment(
-    content_ids: list[str], kind: str, filename: str | None, content: Any, mimetype: str | None
-) -> list[Any]:
-    if kind == NESTED:
-        content = _content(Content.loads(content))
-    elif kind != FILE:
-        content = [_part(part, content_ids) for part in parse_part(content).walk()]
-    return [filename, content, mimetype]
+def _attachment(attachment: Attachment | Mime, content_ids: list[str]) -> list[Any]:
+    if isinstance(attachment, Mime):
+        attachment = Attachment(None, attachment, None)
+    given: Any = attachment.content
+    if isinstance(given, Content):
+        given = _whole(given)
+    elif isinstance(given, Mime):
+        given = [_part(part, content_ids) for part in parse_part(given).walk()]
+    return [attachment.filename, given, attachment.mimetype]
 
 
 def _part(part: Message, content_ids: list[str]) -> list[Any]:

@@ -1,20 +1,23 @@
-"""Take the snapshot of a Django message."""
+"""Copy a Django message into plain values."""
 
 import copy
-from datetime import UTC, datetime
+from collections.abc import Mapping
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from email.generator import BytesGenerator
 from email.message import Message
 from email.utils import format_datetime, make_msgid
 from functools import lru_cache
 from io import BytesIO
 from typing import Any
+from uuid import UUID
 
 from django.conf import settings
 from django.core.mail import DNS_NAME, EmailMessage, EmailMultiAlternatives
 from django.utils import timezone
+from django.utils.functional import Promise
 
-from django_idemmail.message.codec import Unstorable, freeze
-from django_idemmail.message.content import FILE, NESTED, PARSED, PART, Content
+from django_idemmail.message.content import Attachment, Body, Content, Mime
 
 KEY_HEADER = "idempotency-key"
 
@@ -47,6 +50,11 @@ _BUILDER_METHODS = [
     for name in dir(EmailMultiAlternatives)
     if name == "message" or name.startswith(("_add_", "_create_", "_set_", "_idna_"))
 ]
+_SCALARS = (str, int, float, bool, type(None))
+
+
+class Unstorable(TypeError):
+    pass
 
 
 def capture(message: EmailMessage, *, all_attributes: bool = False) -> Content:
@@ -59,7 +67,7 @@ def capture(message: EmailMessage, *, all_attributes: bool = False) -> Content:
     }
     given = {name.lower(): value for name, value in headers.items()}
     zone = timezone.get_current_timezone() if settings.EMAIL_USE_LOCALTIME else UTC
-    snapshot = Content(
+    content = Content(
         subject=None if message.subject is None else str(message.subject),
         from_email=None if message.from_email is None else str(message.from_email),
         to=list(map(str, message.to)),
@@ -72,14 +80,14 @@ def capture(message: EmailMessage, *, all_attributes: bool = False) -> Content:
     )
     sealed = _builds_own_mime(type(message)) or "message" in vars(message)  # type: ignore[arg-type]
     try:
-        _capture_content(message, headers, snapshot)
+        _capture_parts(message, headers, content)
     except Unstorable:
         sealed = True
     if sealed:
-        snapshot.origin = copy.copy(message)
-        snapshot.origin.extra_headers = headers
-    _capture_extras(message, snapshot, all_attributes)
-    return snapshot
+        content.origin = copy.copy(message)
+        content.origin.extra_headers = headers
+    _capture_extras(message, content, all_attributes)
+    return content
 
 
 @lru_cache(maxsize=256)
@@ -91,41 +99,42 @@ def _builds_own_mime(cls: type) -> bool:
     )
 
 
-def _capture_content(message: EmailMessage, headers: dict[str, Any], snapshot: Content) -> None:
-    snapshot.headers = freeze(headers)
-    snapshot.body = freeze(message.body)
+def _capture_parts(message: EmailMessage, headers: dict[str, Any], content: Content) -> None:
+    content.headers = freeze(headers)
+    content.body = freeze(message.body)
     if isinstance(message, EmailMultiAlternatives):
-        snapshot.alternatives = freeze(message.alternatives)
-    snapshot.attachments = [_attachment(attachment) for attachment in message.attachments]
+        content.alternatives = [Body(*pair) for pair in freeze(message.alternatives)]
+    content.attachments = [_attachment(attachment) for attachment in message.attachments]
     for name in _FORM:
         value = getattr(message, name, None)
         if value is not None and value != getattr(EmailMultiAlternatives, name, None):
-            snapshot.form[name] = freeze(value)
-    snapshot.form.setdefault("encoding", settings.DEFAULT_CHARSET)
+            content.form[name] = freeze(value)
+    content.form.setdefault("encoding", settings.DEFAULT_CHARSET)
 
 
-def _attachment(attachment: Any) -> list[Any]:
+def _attachment(attachment: Any) -> Attachment | Mime:
     if isinstance(attachment, Message):
-        return [PART, None, _serialise(attachment), None]
-    filename, content, mimetype = attachment
-    if isinstance(content, Message):
-        return [PARSED, freeze(filename), _serialise(content), mimetype]
-    if isinstance(content, EmailMessage):
-        nested = capture(content)
-        if nested.sealed:
+        return serialise(attachment)
+    filename, given, mimetype = attachment
+    if isinstance(given, Message):
+        given = serialise(given)
+    elif isinstance(given, EmailMessage):
+        given = capture(given)
+        if given.sealed:
             raise Unstorable("The attached message builds its own MIME.")
-        return [NESTED, freeze(filename), nested.dumps(), mimetype]
-    return [FILE, freeze(filename), freeze(content), freeze(mimetype)]
+    else:
+        given = freeze(given)
+    return Attachment(freeze(filename), given, freeze(mimetype))
 
 
-def _serialise(part: Message) -> bytes:
+def serialise(part: Message) -> Mime:
     # Headers stay unfolded here, because Django folds them when it renders the whole.
     buffer = BytesIO()
     BytesGenerator(buffer, mangle_from_=False, maxheaderlen=0).flatten(part)
-    return buffer.getvalue()
+    return Mime.of(buffer.getvalue())
 
 
-def _capture_extras(message: EmailMessage, snapshot: Content, all_attributes: bool) -> None:
+def _capture_extras(message: EmailMessage, content: Content, all_attributes: bool) -> None:
     names = [name for name in ANYMAIL_ATTRIBUTES if hasattr(message, name)]
     if all_attributes:
         names += [name for name in vars(message) if name not in _NOT_EXTRAS and name[0] != "_"]
@@ -134,8 +143,31 @@ def _capture_extras(message: EmailMessage, snapshot: Content, all_attributes: bo
         if isinstance(value, type) and value.__name__ == "UNSET":  # Anymail's "not given".
             continue
         try:
-            snapshot.extras[name] = freeze(value)
+            content.extras[name] = freeze(value)
         except (Unstorable, RecursionError):
-            snapshot.opaque[name] = value
+            content.opaque[name] = value
             if name in ANYMAIL_ATTRIBUTES:
-                snapshot.complete = False
+                content.complete = False
+
+
+def freeze(value: Any) -> Any:
+    """A copy made only of storable types, with lazy strings evaluated."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, list | tuple):
+        return [freeze(item) for item in value]
+    if isinstance(value, Mapping):
+        return {_freeze_key(key): freeze(item) for key, item in value.items()}
+    if isinstance(value, Promise):
+        return str(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, (*_SCALARS, date, Decimal, UUID)):
+        return value
+    raise Unstorable(f"A value of type {type(value).__name__} cannot be stored.")
+
+
+def _freeze_key(key: Any) -> Any:
+    if isinstance(key, tuple):
+        raise Unstorable("A tuple cannot be stored as a dict key.")
+    return freeze(key)

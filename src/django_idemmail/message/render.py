@@ -1,16 +1,162 @@
-"""Have Django build a snapshot's MIME, as its SMTP backend would."""
+"""Turn content back into a Django message, and have Django build it as its SMTP backend would."""
 
+import copy
+import email
 import email.policy
 import re
 import secrets
+from collections.abc import Callable
 from email.generator import BytesGenerator
+from email.headerregistry import HeaderRegistry
+from email.message import Message, MIMEPart
+from email.mime.base import MIMEBase
+from functools import lru_cache
 from io import BytesIO
 from typing import Any
 
-from django_idemmail.message import addresses, headers
-from django_idemmail.message.content import FILE, Content
-from django_idemmail.message.rebuild import MODERN_EMAIL_API, RebuiltMessage
+import django
+from django.core.mail import EmailAlternative, EmailAttachment, EmailMultiAlternatives
 
+from django_idemmail.message import addresses
+from django_idemmail.message.content import Attachment, Content, Mime
+
+MODERN_EMAIL_API = django.VERSION >= (6, 0)
+
+
+class RebuiltMessage(EmailMultiAlternatives):
+    """Has the content's fields, and the same Date and Message-ID however often it is built."""
+
+    def __init__(self, content: Content) -> None:
+        super().__init__(
+            to=content.to,
+            cc=content.cc,
+            bcc=content.bcc,
+            reply_to=content.reply_to,
+            headers=dict(content.headers),
+        )
+        # Set directly, because the constructor would replace None, which Anymail gives a meaning.
+        vars(self).update(
+            content.form | content.extras | content.opaque,
+            subject=content.subject,
+            body=content.body,
+            from_email=content.from_email,
+            alternatives=[
+                EmailAlternative(one.content, one.mimetype) for one in content.alternatives
+            ],
+            attachments=list(map(_attachment, content.attachments)),
+        )
+        self._stamps = {"Date": content.date, "Message-ID": content.message_id}
+        self._recipients = content.recipients
+        self._mime = content.mime
+        self._opaque = tuple(content.opaque)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Backends that copy or pickle their messages would choke on a request.
+        return {name: value for name, value in vars(self).items() if name not in self._opaque}
+
+    def recipients(self) -> list[str]:
+        return list(self._recipients)
+
+    def message(self, **kwargs: Any) -> Any:
+        if self._mime is not None:
+            return _Verbatim.of(self._mime)
+        # The stamps stay out of `extra_headers`, where some Anymail services would refuse them.
+        given = {name.lower() for name in self.extra_headers}
+        stamped = copy.copy(self)
+        stamped.extra_headers = {
+            **{name: value for name, value in self._stamps.items() if name.lower() not in given},
+            **self.extra_headers,
+        }
+        return EmailMultiAlternatives.message(stamped, **kwargs)
+
+
+class _Verbatim(Message):
+    """Serialises to the very bytes that it was parsed from, so that a signature holds."""
+
+    source = b""
+
+    @classmethod
+    def of(cls, source: bytes) -> "_Verbatim":
+        parsed = cls()
+        vars(parsed).update(vars(email.message_from_bytes(source)), source=source)
+        return parsed
+
+    def as_bytes(self, *args: Any, **kwargs: Any) -> bytes:
+        return self.source
+
+
+class _LegacyPart(MIMEBase):
+    """Django 5.2 attaches only MIMEBase, whose own constructor does not suit the parser."""
+
+    def __init__(self, policy: Any = email.policy.compat32) -> None:
+        Message.__init__(self, policy)
+
+
+def parse_part(source: Mime) -> Message:
+    if MODERN_EMAIL_API:
+        return email.message_from_bytes(bytes(source), MIMEPart, policy=email.policy.default)
+    return email.message_from_bytes(bytes(source), _LegacyPart)
+
+
+def _attachment(attachment: Attachment | Mime) -> Any:
+    if isinstance(attachment, Mime):
+        return parse_part(attachment)
+    given: Any = attachment.content
+    if isinstance(given, Mime):
+        given = parse_part(given)
+    elif isinstance(given, Content):
+        given = RebuiltMessage(given)
+    return EmailAttachment(attachment.filename, given, attachment.mimetype)  # type: ignore[arg-type]
+
+
+# These read the same on message after message.
+_RECURRING = frozenset(
+    {"content-type", "content-transfer-encoding", "mime-version", "from", "reply-to", "date"}
+)
+_LINE_LENGTH = 78
+# Values that, on a line that needs no folding, come out just as they went in.
+_IS_PLAIN: dict[str, Callable[[str], object]] = {
+    "subject": re.compile(r"(?!.*=\?)[!-~]+(?: [!-~]+)*").fullmatch,
+    "to": addresses.is_plain,
+    "message-id": re.compile(r"<[\w-]+(?:\.[\w-]+)*@[\w-]+(?:\.[\w-]+)*>", re.ASCII).fullmatch,
+}
+
+
+class _PlainHeader(str):
+    name: str
+
+    def fold(self, *, policy: email.policy.Policy) -> str:
+        return f"{self.name}: {self}{policy.linesep}"
+
+
+class _Registry(HeaderRegistry):
+    """The stock registry makes a new class for every header, and parses every value anew."""
+
+    @lru_cache(maxsize=256)  # noqa: B019 (there is one registry, and it lives forever)
+    def __getitem__(self, name: str) -> Any:
+        return super().__getitem__(name)
+
+    @lru_cache(maxsize=256)  # noqa: B019
+    def _recurring(self, name: str, value: str) -> Any:
+        header: Any = super().__call__(name, value)
+        header.fold = lru_cache(maxsize=1)(header.fold)
+        return header
+
+    def __call__(self, name: str, value: Any) -> Any:
+        if type(value) is str:
+            if name.lower() in _RECURRING:
+                return self._recurring(name, value)
+            is_plain = _IS_PLAIN.get(name.lower())
+            if is_plain and len(f"{name}: {value}") <= _LINE_LENGTH and is_plain(value):
+                header = _PlainHeader(value)
+                header.name = name
+                return header
+        return super().__call__(name, value)
+
+
+# Parsing and folding headers is most of the cost of building an ordinary message. This is the
+# standard SMTP policy, with shortcuts that give the same bytes.
+_POLICY = email.policy.SMTP.clone(header_factory=_Registry())
 _MIMETYPE = re.compile(r"(text|image|application|audio|video)/[\w.+-]+", re.ASCII)
 _CUSTOM_HEADER = re.compile(r"(X|List)-[A-Za-z0-9-]{1,64}")  # A longer name may not fold.
 _LINE_ENDS: dict[str, Any] = {} if MODERN_EMAIL_API else {"linesep": "\r\n"}
@@ -32,16 +178,16 @@ class _Generator(BytesGenerator):
         self.write(lines.replace("\n", "\r\n"))
 
 
-def render(snapshot: Content) -> bytes:
+def render(content: Content) -> bytes:
     """The bytes for the wire. Raises what Django raises for a malformed message."""
-    if snapshot.mime is not None:
-        return snapshot.mime
-    if snapshot.origin is not None:
-        mime = _build(snapshot.origin, email.policy.SMTP)
-        snapshot.message_id = str(mime.get("Message-ID", ""))
-        snapshot.mime = bytes(mime.as_bytes(**_LINE_ENDS))
-        return snapshot.mime
-    mime = _build(RebuiltMessage(snapshot), headers.POLICY)
+    if content.mime is not None:
+        return content.mime
+    if content.origin is not None:
+        mime = _build(content.origin, email.policy.SMTP)
+        content.message_id = str(mime.get("Message-ID", ""))
+        content.mime = bytes(mime.as_bytes(**_LINE_ENDS))
+        return content.mime
+    mime = _build(RebuiltMessage(content), _POLICY)
     # Left to itself, the generator compiles a pattern and scans the content for each boundary.
     # With the stand-in, even the header that holds the boundary is parsed only once.
     for number, part in enumerate(mime.walk()):
@@ -56,23 +202,25 @@ def _build(message: Any, policy: email.policy.Policy) -> Any:
     return message.message(policy=policy) if MODERN_EMAIL_API else message.message()
 
 
-def surely_renders(snapshot: Content) -> bool:
+def surely_renders(content: Content) -> bool:
     """True only for messages so ordinary that they can be accepted without a trial rendering."""
-    visible = (snapshot.from_email or "", *snapshot.to, *snapshot.cc, *snapshot.reply_to)
+    visible = (content.from_email or "", *content.to, *content.cc, *content.reply_to)
     return (
-        not snapshot.sealed
-        and snapshot.form == {"encoding": "utf-8"}
-        and _is_one_line(snapshot.subject)
+        not content.sealed
+        and content.form == {"encoding": "utf-8"}
+        and _is_one_line(content.subject)
         and all(map(addresses.is_plain, visible))
         and all(
             _CUSTOM_HEADER.fullmatch(name) and _is_one_line(value)
-            for name, value in snapshot.headers.items()
+            for name, value in content.headers.items()
         )
-        and _is_text(snapshot.body)
-        and all(_is_content(*alternative) for alternative in snapshot.alternatives)
+        and _is_text(content.body)
+        and all(_is_content(one.content, one.mimetype) for one in content.alternatives)
         and all(
-            kind == FILE and _is_one_line(filename) and _is_content(content, mimetype)
-            for kind, filename, content, mimetype in snapshot.attachments
+            isinstance(one, Attachment)
+            and _is_one_line(one.filename)
+            and _is_content(one.content, one.mimetype)
+            for one in content.attachments
         )
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.core.mail.backends.base import BaseEmailBackend
 
 from django_idemmail.exceptions import UnsupportedMessage, is_interruption
-from django_idemmail.message.rebuild import RebuiltMessage
+from django_idemmail.message.render import RebuiltMessage
 from django_idemmail.transports.attempt import Attempt, Envelope, Outcome, Verdict
 from django_idemmail.transports.base import Supports, Transport
 from django_idemmail.transports.errors import connection_outcome, sending_verdict, timed_out

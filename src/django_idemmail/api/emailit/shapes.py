@@ -7,9 +7,8 @@ from django.db.models import Q
 
 from django_idemmail.api.history import bare
 from django_idemmail.api.wire import timestamp
-from django_idemmail.message.content import NESTED, PART, Content
-from django_idemmail.message.rebuild import parse_part
-from django_idemmail.message.render import render
+from django_idemmail.message import read
+from django_idemmail.message.content import Content
 from django_idemmail.models import Email, Status
 
 _WAITING = [Status.QUEUED, Status.SENDING]
@@ -71,43 +70,27 @@ def summary(email: Email) -> dict[str, Any]:
     }
 
 
-def headers(snapshot: Content | None) -> dict[str, str]:
-    given = snapshot.headers if snapshot else {}
+def headers(content: Content | None) -> dict[str, str]:
+    given = content.headers if content else {}
     return {str(name): str(value) for name, value in given.items()}
 
 
-def body(snapshot: Content | None) -> dict[str, str | None]:
-    found: dict[str, str] = {}
-    if snapshot:
-        main = f"text/{snapshot.form.get('content_subtype', 'plain')}"
-        for content, mimetype in [(snapshot.body, main), *snapshot.alternatives]:
-            if content:
-                text = content if isinstance(content, str) else content.decode(errors="replace")
-                found.setdefault(mimetype, text)
-    return {"text": found.get("text/plain"), "html": found.get("text/html")}
+def body(content: Content | None) -> dict[str, str | None]:
+    types = {"text": "text/plain", "html": "text/html"}
+    return {name: read.body(content, kind) if content else None for name, kind in types.items()}
 
 
-def attachments(snapshot: Content | None, *, with_content: bool) -> list[dict[str, Any]]:
+def attachments(content: Content | None, *, with_content: bool) -> list[dict[str, Any]]:
     shapes = []
-    for kind, filename, content, mimetype in snapshot.attachments if snapshot else ():
-        disposition, content_id = "attachment", None
-        if kind == NESTED:
-            content = render(Content.loads(content))
-        elif kind == PART:
-            part = parse_part(content)
-            filename, mimetype = part.get_filename(), part.get_content_type()
-            disposition = part.get_content_disposition() or disposition
-            content_id = str(part.get("Content-ID", "")).strip().strip("<>") or None
-            content = content if part.is_multipart() else part.get_payload(decode=True)
-        data = content.encode(errors="replace") if isinstance(content, str) else content
+    for file in read.files(content) if content else ():
         shape = {
-            "filename": filename,
-            "content_type": mimetype,
-            "size": len(data),
-            "content_id": content_id,
-            "content_disposition": disposition,
+            "filename": file.filename,
+            "content_type": file.mimetype,
+            "size": len(file.data),
+            "content_id": file.content_id or None,
+            "content_disposition": file.disposition,
         }
         if with_content:
-            shape["content"] = base64.b64encode(data).decode()
+            shape["content"] = base64.b64encode(file.data).decode()
         shapes.append(shape)
     return shapes
