@@ -74,7 +74,7 @@ def test_a_new_key_works_until_it_is_deleted(api):
         ("api-keys", {"name": "n", "scope": "root"}, "scope"),
         ("contacts", {"email": "ann"}, "email: Enter a valid"),
         ("templates", {"name": "n", "from": "shop"}, "from: 'shop' is not a list of addresses"),
-        ("templates", {"name": "n", "html": "{{#if a}}"}, "html: {{#if a}} is not a variable"),
+        ("templates", {"name": "n", "html": "{{#if a}}"}, "html: {{#if a}} has no {{/if}}"),
         ("templates", {"name": "n", "alias": "a/b"}, "alias: Use letters"),
     ],
 )

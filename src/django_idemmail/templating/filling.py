@@ -1,7 +1,4 @@
-"""Fills `{{name}}`, `{{order.total}}` and `{{name|"default"}}`. There is no logic to run.
-
-A value is only ever text: it is escaped in HTML, and cannot add a header or a recipient.
-"""
+"""Fills the parts of a template, each in the way that is safe for its place."""
 
 import html
 import json
@@ -9,36 +6,23 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from email.headerregistry import Address
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from django_idemmail.message import address_lists
+from django_idemmail.templating.errors import (
+    InvalidAddress,
+    InvalidVariable,
+    TemplateError,
+    TooLong,
+)
+from django_idemmail.templating.syntax import BRACES, choose_branches, read_tag
 
 PARTS = ("from_email", "to", "subject", "html", "text")
 LONGEST_RESULT = 40 * 1024 * 1024
 
-_BRACES = re.compile(r"\{\{(\{?[^{}]{0,300})\}\}")
-_VARIABLE = re.compile(r"""\s*([\w-]+(?:\.[\w-]+)*)\s*(?:\|\s*(["'])(.*)\2\s*)?""")
 # Stands in for a placeholder while an address list is split.
 _MARKER = re.compile(r"idemmail-variable-(\d+)-(?:@whole\.invalid)?")
-
-
-class TemplateError(ValueError):
-    """`part` names the one of `PARTS` that is at fault, where that is known."""
-
-    part = ""
-
-
-class InvalidVariable(TemplateError):
-    """A variable is missing, or its value is unfit for its place."""
-
-
-class InvalidAddress(TemplateError):
-    pass
-
-
-class TooLong(TemplateError):
-    pass
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -55,26 +39,21 @@ def fill(parts: Mapping[str, str], variables: Mapping[str, Any]) -> Filled:
     filled: dict[str, Any] = {}
     for part in PARTS:
         try:
-            filled[part] = _FILLERS[part](parts.get(part) or "", variables)
+            source = choose_branches(parts.get(part) or "", partial(_holds, variables))
+            filled[part] = _FILLERS[part](source, variables)
         except TemplateError as error:
             error.part = part
             raise
     return Filled(**filled)
 
 
-def variables_in(*sources: str) -> dict[str, bool]:
-    """The variables that are used, each with whether it is required. Raises `TemplateError`."""
-    found: dict[str, bool] = {}
-    for source in sources:
-        for braces in _BRACES.finditer(source):
-            name, default = _read(braces[1])
-            found[name] = found.get(name, False) or default is None
-    return found
-
-
 def check(part: str, source: str) -> None:
-    """Raise `TemplateError` if no variables could make `source` fit for its part."""
-    variables_in(source)
+    """Raise `TemplateError` if `source` is unfit for its part, whatever the values are."""
+    _check_branch(part, choose_branches(source, lambda name: True))
+    _check_branch(part, choose_branches(source, lambda name: False))
+
+
+def _check_branch(part: str, source: str) -> None:
     if part == "subject":
         _one_line(source, TemplateError)
     elif part in ("from_email", "to"):
@@ -82,18 +61,8 @@ def check(part: str, source: str) -> None:
         if part == "from_email" and len(entries) > 1:
             raise InvalidAddress("An email has one sender.")
         for _, address in entries:
-            if not _BRACES.search(address):
+            if not BRACES.search(address):
                 _one_address("", address)
-
-
-@lru_cache(maxsize=1024)
-def _read(inside: str) -> tuple[str, str | None]:
-    if not (variable := _VARIABLE.fullmatch(inside)):
-        raise TemplateError(
-            "{{" + inside + "}} is not a variable. Templates have no logic: write {{name}}, "
-            '{{order.total}} or {{name|"default"}}.'
-        )
-    return variable[1], variable[3]
 
 
 def _value(name: str, variables: Mapping[str, Any]) -> Any:
@@ -110,8 +79,15 @@ def _value(name: str, variables: Mapping[str, Any]) -> Any:
     return value
 
 
+def _holds(variables: Mapping[str, Any], name: str) -> bool:
+    try:
+        return bool(_value(name, variables))
+    except KeyError:
+        return False
+
+
 def _text_for(inside: str, variables: Mapping[str, Any], escape: Callable[[str], str]) -> str:
-    name, default = _read(inside)
+    _, name, default = read_tag(inside)
     try:
         value = _value(name, variables)
     except KeyError:
@@ -138,7 +114,7 @@ def _substitute(
             raise TooLong(f"The filled text has more than {LONGEST_RESULT} characters.")
         return text
 
-    return _BRACES.sub(replacement, source)
+    return BRACES.sub(replacement, source)
 
 
 def _one_line(text: str, error_class: type[TemplateError] = InvalidVariable) -> str:
@@ -163,7 +139,7 @@ def _address_entries(source: str) -> list[tuple[str, str]]:
         return _MARKER.sub(lambda marker: placeholders[int(marker[1])], text)
 
     try:
-        entries = address_lists.split(_BRACES.sub(mark, source).strip())
+        entries = address_lists.split(BRACES.sub(mark, source).strip())
         return [(restore(entry.display_name), restore(entry.addr_spec)) for entry in entries]
     except (ValueError, IndexError):
         raise InvalidAddress(
