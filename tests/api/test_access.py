@@ -25,7 +25,10 @@ FOR_SENDING_KEYS = {
     ("PATCH", "/v2/emails/{}"),
     ("GET", "/v1/messages/{}"),
 }
-ANY_BODY = {"to": "eve@example.com", "scheduled_at": LATER, "name": "example.net"}
+BODIES = {
+    "/v2/emails/{}": {"scheduled_at": LATER},
+    "/v2/emails/{}/forward": {"to": "eve@example.com"},
+}
 
 
 @pytest.fixture
@@ -75,9 +78,12 @@ def test_a_sending_key_gets_only_the_sending_routes(api):
 
 @pytest.mark.parametrize(("method", "path"), [route for route in ROUTES if "{}" in route[1]])
 def test_another_workspace_cannot_reach_a_thing(api, ids, method, path):
-    path = path.format(ids[path.split("/")[2]])
-    assert Api().request(method, path, ANY_BODY).status_code == 404
-    assert api.request(method, path, ANY_BODY).status_code in (200, 201, 422)
+    body, path = (
+        BODIES.get(path, {}) if method != "GET" else b"",
+        path.format(ids[path.split("/")[2]]),
+    )
+    assert Api().request(method, path, body).status_code == 404
+    assert api.request(method, path, body).status_code in (200, 201, 422)
 
 
 def test_another_workspace_lists_none_of_it(api, ids):
@@ -99,7 +105,8 @@ def test_another_workspace_can_neither_use_nor_collide_with_it(api, ids):
     tied = {"name": "n", "scope": "sending", "sending_domain_id": ids["domains"]}
     assert stranger.post("/v2/api-keys", tied).status_code == 400
     contact = {"email": "ann@example.com", "audiences": [ids["audiences"]]}
-    assert created(stranger.post("/v2/contacts", contact))["audiences"] == []
+    assert stranger.post("/v2/contacts", contact).status_code == 400
+    created(stranger.post("/v2/contacts", contact | {"audiences": []}))
     for noun, name in (
         ("domains", "example.com"),
         ("audiences", "Readers"),
@@ -161,7 +168,7 @@ def test_the_projects_drf_defaults_change_nothing(processes):
     script = f"""
         from django.test import Client
         client = Client(headers={Api().headers!r}, SERVER_NAME="localhost")
-        print(client.get("/v2/audiences?format=xml").json()["data"])
+        print(client.get("/v2/audiences?format=xml").json()["message"])
         print(client.post("/v2/audiences", "{{}}", "application/json").json()["message"])
         print(client.get("/v2/openapi.json").json()["info"]["title"])
     """
@@ -177,7 +184,7 @@ def test_the_projects_drf_defaults_change_nothing(processes):
     own_schema = {"TITLE": "Theirs", "SCHEMA_PATH_PREFIX_INSERT": "/theirs"}
     process = processes.script(script, REST_FRAMEWORK=hostile, SPECTACULAR_SETTINGS=own_schema)
     assert output(process).splitlines() == [
-        "[]",
+        "format: There is no such field.",
         "name: This field is required.",
         "django-idemmail",
     ]

@@ -59,6 +59,11 @@ def untouched(api):
         ({"attachments": [FILE] * 101}, "100"),
         ({"meta": {"a": {"b": 1}}}, "meta.a"),
         ({"text": "{{name}}", "variables": {"other": 1}}, "text: The variable 'name' is missing"),
+        ({"tags": ["a"]}, "tags: There is no such field."),
+        ({"attachments": [FILE | {"disposition": "inline"}]}, "attachments.0.disposition: There"),
+        ({"tracking": True}, "tracking: Opens and clicks are not tracked"),
+        ({"tracking": {"loads": False, "clicks": True}}, "tracking: Opens and clicks"),
+        ({"headers": {"Idempotency-Key": "k"}}, "Idempotency-Key cannot be set"),
         ({"scheduledAt": "2099-01-01T00:00Z"}, "Did you mean 'scheduled_at'"),
         *(
             ({"scheduled_at": time}, "ISO 8601")

@@ -67,7 +67,7 @@ def test_the_sdk_manages_resources(sdk):
         assert made.id in [one.id for one in service.list()]
         assert service.delete(made.id).deleted
     assert sdk.templates.publish("parcel").alias == "parcel"
-    assert sdk.domains.verify(sdk.domains.create({"name": "example.com"}).id).verified_at
+    assert sdk.domains.verify(sdk.domains.create({"name": "example.com"}).id).verified_at is None
 
 
 def test_the_sdk_understands_errors(sdk, live):

@@ -52,32 +52,6 @@ def test_content_is_gone_after_seven_days_even_before_the_purge(api, travel):
     assert refusal(api.post(f"{path}/forward", BOB)) == (422, "Cannot forward email")
 
 
-def test_the_list_pages_and_filters(api):
-    api.send(subject="One", cc="Cy@example.com")
-    api.send(subject="Two", scheduled_at=LATER)
-    api.send(subject="Three")
-
-    def subjects(query):
-        return [one["subject"] for one in api.get(f"/v2/emails?{query}").json()["data"]]
-
-    first = api.get("/v2/emails?limit=2").json()
-    second = api.get(first["next_page_url"]).json()
-    assert [one["subject"] for one in first["data"] + second["data"]] == ["Three", "Two", "One"]
-    assert (first["previous_page_url"], second["next_page_url"]) == (None, None)
-    assert api.get(second["previous_page_url"]).json() == first
-    assert subjects("status.exact=scheduled") == ["Two"]
-    assert subjects("status=delivered&order=asc") == ["One", "Three"]
-    assert subjects("search=CY@") == subjects("search=one") == ["One"]
-    assert subjects("type=inbound") == subjects("search=%25") == []
-
-
-@pytest.mark.parametrize("query", ["limit=101", "page=0", "status=lost", "to.exact=a", "sort=to"])
-def test_a_list_refuses_what_it_cannot_do(api, query):
-    response = api.get(f"/v2/emails?{query}")
-    assert response.status_code == 400
-    assert response.json()["message"].startswith(query.partition("=")[0])
-
-
 def test_rescheduling_moves_the_time_and_the_date_header(api, smtp, travel):
     path = api.sent(scheduled_at=LATER)
     moved = api.post(path, {"scheduled_at": "2098-05-01T00:00Z"}).json()
@@ -137,6 +111,11 @@ def test_a_forward_can_quote_the_headers_but_never_bcc(api, smtp):
     assert html.startswith("<p>&lt;see&gt;</p>")
     assert "To: ann@example.com" in text
     assert "eve@" not in text + html
+
+
+def test_a_forward_drops_none_of_two_comments(api):
+    response = api.post(f"{api.sent()}/forward", BOB | {"comment": "One", "text": "Two"})
+    assert response.json()["message"].startswith("text: This is another name for comment.")
 
 
 def test_a_sending_key_manages_only_what_it_sent(api):

@@ -22,7 +22,7 @@ def test_a_send_takes_what_the_sdks_give(api, smtp):
     template = api.add_template(alias="tpl_Old", from_email="", html="<b>{{parcel}}</b>")
     file = {"filename": "a.pdf", "content_type": "application/pdf", "content_base64": "aGk="}
     for name in ("tpl_Old", template.public_id, f"tpl_{template.pk.hex}"):
-        more = {"attachments": [file], "service_id": "svc_1", "locale": "de-AT", "user_id": "x"}
+        more = {"attachments": [file], "service_id": "svc_1", "locale": "de-AT"}
         assert api.send_parcel(number="<7>", template_id=name, **more).status_code == 202
     message = smtp.received[2].message
     assert message["From"] == "shop@example.com"

@@ -1,10 +1,11 @@
 """Templates, domains, API keys, audiences and contacts."""
 
 import pytest
+from django.db.models import Model
 from django.forms import modelform_factory
 from django.test import Client
 
-from django_idemmail.models import ApiKey, Domain, Template
+from django_idemmail.models import ApiKey, Contact, Domain, Template
 from tests.api.support import Api, created, refusal
 
 NEW = {
@@ -12,7 +13,7 @@ NEW = {
         {"name": "Welcome mail", "subject": "Hi"},
         {"name": "B", "alias": "welcome-mail"},
     ),
-    "domains": ({"name": "example.org", "track_loads": True}, {"name": " Example.ORG. "}),
+    "domains": ({"name": "example.org", "track_loads": False}, {"name": " Example.ORG. "}),
     "api-keys": ({"name": "cron"}, {"name": "cron ", "scope": "sending"}),
     "audiences": ({"name": "Readers"}, {"name": "Readers"}),
     "contacts": ({"email": "ann@example.com", "first_name": None}, {"email": " Ann@Example.com"}),
@@ -41,9 +42,57 @@ def test_an_update_changes_only_what_it_names(api):
     assert (taken.status_code, taken.json()["existing"]["id"]) == (409, changed["id"])
 
 
+@pytest.fixture
+def meanwhile(monkeypatch):
+    """Do something once an update has read its row, and before it writes."""
+
+    def arrange(action):
+        validate = Model.full_clean
+
+        def full_clean(row, *args, **kwargs):
+            action(type(row).objects.filter(pk=row.pk))
+            validate(row, *args, **kwargs)
+
+        monkeypatch.setattr(Model, "full_clean", full_clean)
+
+    return arrange
+
+
+@pytest.mark.parametrize("noun", NEW)
+def test_an_update_that_races_a_delete_finds_nothing(api, meanwhile, noun):
+    path = f"/v2/{noun}/{created(api.post(f'/v2/{noun}', NEW[noun][0]))['id']}"
+    meanwhile(lambda rows: rows.delete())
+    assert api.post(path, NEW[noun][0]).status_code == 404
+    assert api.get(path).status_code == 404
+
+
+def test_an_update_undoes_no_other(api, meanwhile):
+    audience = api.workspace.audience_set.create(name="Readers")
+    created(api.post("/v2/contacts", {"email": "ann@example.com"}))
+    meanwhile(lambda rows: (rows.update(unsubscribed=True), rows.get().audiences.add(audience)))
+    assert api.post("/v2/contacts/ann@example.com", {"first_name": "Ann"}).status_code == 200
+    shown = api.get("/v2/contacts/ann@example.com").json()
+    assert (shown["unsubscribed"], shown["audiences"]) == (True, [audience.public_id])
+
+
+@pytest.mark.parametrize("noun", NEW)
+def test_what_was_read_can_be_sent_back_but_an_id_cannot_be_changed(api, noun):
+    path = f"/v2/{noun}/{created(api.post(f'/v2/{noun}', NEW[noun][0]))['id']}"
+    read = api.get(path).json()
+    assert [api.post(path, read).status_code for _ in range(2)] == [200, 200]
+    assert api.post(path, {"id": "x"}).json()["message"] == "id: This field cannot be changed."
+
+
+def test_a_domain_claims_no_check(api):
+    domain = created(api.post("/v2/domains", {"name": "example.com"}))
+    verified = api.post(f"/v2/domains/{domain['id']}/verify").json()
+    assert verified.pop("message").startswith("No DNS records were checked.")
+    assert (verified, domain["verified_at"]) == (domain, None)
+
+
 def test_a_contact_keeps_its_audiences_until_they_are_named(api):
     audience = created(api.post("/v2/audiences", {"name": "Readers"}))["id"]
-    body = {"email": "ann@example.com", "audiences": [audience, "aud_0"], "custom_fields": {"n": 1}}
+    body = {"email": "ann@example.com", "audiences": [audience], "custom_fields": {"n": 1}}
     assert created(api.post("/v2/contacts", body))["audiences"] == [audience]
     path = "/v2/contacts/Ann@example.com"
     changed = api.post(path, {"unsubscribed": True}).json()
@@ -69,6 +118,10 @@ def test_a_new_key_works_until_it_is_deleted(api):
     ("noun", "body", "cause"),
     [
         ("domains", {"name": "https://example.com/"}, "name: Enter a domain name"),
+        ("domains", {"name": "example.com", "track_clicks": True}, "track_clicks: Opens and"),
+        ("domains", {"name": "example.com", "inbound_key": "in"}, "inbound_key: There is no such"),
+        ("templates", {"name": "n", "editor": "tiptap"}, "editor: "),
+        ("contacts", {"email": "a@example.com", "audiences": ["aud_0"]}, "no audience 'aud_0'"),
         ("audiences", {"name": " "}, "name: This field cannot be blank"),
         ("audiences", {"name": "n" * 201}, "at most 200"),
         ("api-keys", {"name": "n", "scope": "root"}, "scope"),
@@ -82,6 +135,7 @@ def test_a_bad_field_is_named(api, noun, body, cause):
     response = api.post(f"/v2/{noun}", body)
     assert response.status_code == 400
     assert cause in response.json()["message"]
+    assert not Contact.objects.exists()
 
 
 def test_a_model_form_gets_the_same_rules(api):

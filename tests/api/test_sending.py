@@ -37,7 +37,7 @@ def test_every_field_arrives(api, smtp):
             html="<p>Díky</p>",
             headers={"X-Order": "1042", "Message-ID": "<mine@example.com>"},
             meta={"order": 1042},
-            tracking=True,
+            tracking={"loads": False, "clicks": False},
         )
     )
     (received,) = smtp.received

@@ -3,20 +3,24 @@
 import base64
 import difflib
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ValidationError as DjangoValidationError
+from django.http import QueryDict
 from rest_framework import serializers
 from rest_framework.settings import api_settings
 
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.message import address_lists
 
+NO_TRACKING = "Opens and clicks are not tracked here. Leave this out, or switch it off."
+
 _MOST_PROBLEMS = 20
+_LONGEST_PROBLEM = 1000  # Some of DRF's quote the whole value.
 _MOST_FIELDS = 100
 _MEDIA_TYPE = re.compile(r"(?!multipart/)[\w.+-]+/[\w.+-]+\s*(;.*)?", re.ASCII | re.IGNORECASE)
 _URL_SAFE_OR_WRAPPED = bytes.maketrans(b"-_", b"+/"), b" \t\r\n"
@@ -44,6 +48,13 @@ class Line(Text):
 
     def to_internal_value(self, data: Any) -> Any:
         return _checked(address_lists.check_one_line, super().to_internal_value(data))
+
+
+class Prose(Text):
+    """Text that is expanded before it is sent, and so has a lower limit than a message."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(max_length=2**20, **options)
 
 
 class Address(Line):
@@ -117,19 +128,19 @@ class Items(serializers.ListField):
 
 
 class Unsupported(serializers.Field):
-    """Has a meaning elsewhere, so ignoring it would lose something."""
+    """A field of the protocol that can have no effect here, so it may only be empty or off."""
 
     def __init__(self, advice: str) -> None:
         super().__init__(required=False)
         self.advice = advice
 
     def to_internal_value(self, data: Any) -> None:
-        if data != "":
+        if any(data.values()) if isinstance(data, dict) else data:
             raise serializers.ValidationError(self.advice)
 
 
 class Body(serializers.Serializer):
-    """A null is the same as leaving a field out. Unknown fields are ignored, unless misspelt."""
+    """A null is the same as leaving a field out. An unknown field is refused."""
 
     def get_fields(self) -> dict[str, Any]:
         # A name that is a keyword in Python is declared with a trailing underscore.
@@ -143,14 +154,13 @@ class Body(serializers.Serializer):
             data = {name: value for name, value in data.items() if value is not None}
             if len(data) > _MOST_FIELDS:
                 raise serializers.ValidationError({"fields": f"There may be {_MOST_FIELDS}."})
-            absent = list(self.fields.keys() - data.keys())
-            for name in data:
-                if name not in self.fields and (
-                    close := difflib.get_close_matches(name[:50].lower(), absent, 1, 0.8)
-                ):
-                    problem = f"There is no such field. Did you mean {close[0]!r}?"
-                    raise serializers.ValidationError({name[:50]: problem})
+            if unknown := [name[:50] for name in data if name not in self.fields]:
+                raise serializers.ValidationError({name: self._advice(name) for name in unknown})
         return super().to_internal_value(data)
+
+    def _advice(self, unknown: str) -> str:
+        close = difflib.get_close_matches(unknown.lower(), list(self.fields), 1, 0.8)
+        return "There is no such field." + (f" Did you mean {close[0]!r}?" if close else "")
 
 
 @cache
@@ -164,6 +174,27 @@ def validated(body: type[Body], data: Any) -> dict[str, Any]:
         return dict(_shared(body).run_validation(data))
     except serializers.ValidationError as error:
         raise invalid(error) from None
+
+
+def single_values(params: QueryDict, skipping: Container[str] = ()) -> dict[str, str]:
+    """The parameters of a query string that have a value."""
+    found = {}
+    for name, values in params.lists():
+        if name not in skipping and (distinct := set(values) - {""}):
+            if len(distinct) > 1:
+                raise ApiError(Cause.INVALID, f"{name[:100]}: Give this parameter once.")
+            found[name] = distinct.pop()
+    return found
+
+
+def either(data: Mapping[str, Any], *names: str) -> Any:
+    """The value of a field that has several names, or None."""
+    given = [name for name in names if data.get(name)]
+    if any(data[name] != data[given[0]] for name in given):
+        raise ApiError(
+            Cause.INVALID, f"{given[-1]}: This is another name for {given[0]}. Give one."
+        )
+    return data[given[0]] if given else None
 
 
 def invalid(error: serializers.ValidationError | DjangoValidationError) -> ApiError:
@@ -180,4 +211,4 @@ def _problems(detail: Any, path: str) -> Iterator[str]:
         for inner in detail:
             yield from _problems(inner, path)
     else:
-        yield f"{path}: {detail}" if path else str(detail)
+        yield (f"{path}: {detail}" if path else str(detail))[:_LONGEST_PROBLEM]

@@ -13,18 +13,19 @@ from rest_framework.renderers import JSONRenderer
 
 from django_idemmail.api import fields, routes
 from django_idemmail.api import openapi_answers as answers
-from django_idemmail.api.emailit import emails, resources
+from django_idemmail.api.emailit import emails, listing, lists, resources
 from django_idemmail.api.emailit import sending as emailit
 from django_idemmail.api.frontmail import reading
 from django_idemmail.api.frontmail import sending as frontmail
 from django_idemmail.keys import explicit
 from django_idemmail.message import address_lists
+from django_idemmail.models import Domain
 
 _ADDRESS = answers.TEXT | {"example": "Ann Lee <ann@example.com>"}
 _ADDRESS_LIST = answers.list_of(_ADDRESS) | {"maxItems": address_lists.MOST_ADDRESSES}
 extend_schema_field({"oneOf": [_ADDRESS, _ADDRESS_LIST]})(fields.Addresses)
 extend_schema_field(answers.TEXT | {"format": "byte"})(fields.Base64)
-extend_schema_field(answers.TEXT | {"maxLength": 0})(fields.Unsupported)
+extend_schema_field({"description": "Refused unless it is empty or off."})(fields.Unsupported)
 
 _EMAILIT_KEY = answers.TEXT | {"pattern": f"^[A-Za-z0-9_-]{{1,{explicit.MAX_LENGTH}}}$"}
 _FRONTMAIL_KEY = answers.TEXT | {"minLength": 1, "maxLength": frontmail.LONGEST_KEY}
@@ -44,12 +45,8 @@ _SETTINGS = {
 }
 
 
-class BatchMessageBody(frontmail.MessageBody):
-    idempotency_key = fields.Line(required=False, max_length=frontmail.LONGEST_KEY)
-
-
 class BatchBody(fields.Body):
-    messages = fields.Items(child=BatchMessageBody(), max_length=frontmail.LARGEST_BATCH)
+    messages = fields.Items(child=frontmail.MessageBody(), max_length=frontmail.LARGEST_BATCH)
 
 
 @dataclass(frozen=True)
@@ -59,6 +56,14 @@ class _Operation:
     body: Any = None
     query: list[Any] = field(default_factory=list)
     key: answers.Schema | None = None
+
+
+def _list_query(table: listing.Listing) -> list[Any]:
+    shorthands = [
+        OpenApiParameter(name, str, description=f"The same as `{meaning}`.")
+        for name, meaning in table.shorthands.items()
+    ]
+    return [listing.PageQuery, *shorthands]
 
 
 def _resource_operations(view: type[resources.ResourceViewSet]) -> dict[str, _Operation]:
@@ -76,18 +81,19 @@ def _resource_operations(view: type[resources.ResourceViewSet]) -> dict[str, _Op
 
     return {
         "create": _Operation(one, (201,), body),
-        "list": _Operation(answers.page_of(one), query=[view.query_class]),
+        "list": _Operation(answers.page_of(one), query=_list_query(view.listing)),
         "update": _Operation(one, body=Change),
         "destroy": _Operation(answers.DELETED),
         **dict.fromkeys(("retrieve", "publish", "verify"), _Operation(one)),
     }
 
 
+_EMAILS_QUERY = _list_query(lists.emails(Domain.objects.none()))
 _OPERATIONS: dict[type, dict[str, _Operation]] = {
     emails.EmailViewSet: {
         "create": _Operation(answers.ACCEPTED, (201, 200), emailit.SendBody, key=_EMAILIT_KEY),
         "forward": _Operation(answers.ACCEPTED, (201, 200), emailit.ForwardBody, key=_EMAILIT_KEY),
-        "list": _Operation(answers.page_of(answers.SUMMARY), query=[emails.EmailQuery]),
+        "list": _Operation(answers.page_of(answers.SUMMARY), query=_EMAILS_QUERY),
         "content": _Operation(answers.BODY),
         "raw": _Operation(answers.RAW),
         "attachments": _Operation(answers.ATTACHMENTS),

@@ -83,15 +83,24 @@ DELETED = shape(_THING, name=TEXT, deleted=FLAG)
 _RESOURCE = shape(_THING, created_at=TIME, updated_at=TIME)
 RESOURCES = {
     "template": shape(
-        _RESOURCE, name=TEXT, alias=TEXT, from_=TEXT, to=TEXT, subject=TEXT, html=TEXT, text=TEXT
+        _RESOURCE,
+        name=TEXT,
+        alias=TEXT,
+        from_=TEXT,
+        to=TEXT,
+        subject=TEXT,
+        html=TEXT,
+        text=TEXT,
+        editor=TEXT,
     ),
     "domain": shape(
         _RESOURCE,
         name=TEXT,
-        verified_at=TIME,
+        verified_at=maybe(TIME),
         dns_records=list_of(ANY_OBJECT),
         track_loads=FLAG,
         track_clicks=FLAG,
+        optional={"message": TEXT},
     ),
     "api_key": shape(
         _RESOURCE,

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 from uuid import UUID
 
@@ -21,6 +22,17 @@ DEEPEST_JSON = 32
 MOST_JSON_VALUES = 200_000
 
 _PUBLIC_ID = re.compile(r"([a-z]+)_([0-9a-f]{32})")
+# Each value in a list or an object follows a comma or an opening bracket, outside any string.
+_UP_TO_A_VALUE = re.compile(
+    r"""
+    (?: [^",\[{]++
+      | " [^"\\]*+ (?: \\. [^"\\]*+ )*+ "?    # A string, even if it never ends
+      | [\[{] \s*+ [\]}]                      # An empty list or object
+    )*+
+    (?P<start> [,\[{] )?
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 _TOO_DEEP = f"JSON may be nested {DEEPEST_JSON} levels deep."
 
 
@@ -48,7 +60,11 @@ def read_object(request: HttpRequest) -> dict[str, Any]:
     """The body, whatever its Content-Type says. An empty one is an empty object."""
     raw = _read(request)
     try:
-        data = json.loads(raw, object_pairs_hook=_object) if raw.strip() else {}
+        text = raw.decode(json.detect_encoding(raw), "surrogatepass")
+        del raw  # Up to 56 MB.
+        if has_too_many_values(text):
+            raise ApiError(Cause.TOO_LARGE, f"JSON may have {MOST_JSON_VALUES} values.")
+        data = json.loads(text, object_pairs_hook=_object) if text.strip() else {}
     except RecursionError:
         raise ApiError(Cause.MALFORMED, _TOO_DEEP) from None
     except ValueError as error:
@@ -57,6 +73,14 @@ def read_object(request: HttpRequest) -> dict[str, Any]:
         raise ApiError(Cause.MALFORMED, "The body must be a JSON object.")
     _check_values(data)
     return data
+
+
+def has_too_many_values(text: str) -> bool:
+    """Counted before parsing, which takes up to 25 times the memory of the text."""
+    if sum(map(text.count, ",[{")) <= MOST_JSON_VALUES:
+        return False
+    starts = (found for found in _UP_TO_A_VALUE.finditer(text) if found["start"])
+    return next(islice(starts, MOST_JSON_VALUES, None), None) is not None
 
 
 def _read(request: HttpRequest) -> bytes:
@@ -89,7 +113,6 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _check_values(data: dict[str, Any]) -> None:
     """Refuse what no database would store. Each value is named by the field that it is in."""
-    room = MOST_JSON_VALUES
     waiting: list[tuple[str, Any, int]] = [("The body", data, 1)]
     while waiting:
         name, value, depth = waiting.pop()
@@ -100,8 +123,6 @@ def _check_values(data: dict[str, Any]) -> None:
         elif isinstance(value, dict | list):
             if depth > DEEPEST_JSON:
                 raise ApiError(Cause.MALFORMED, _TOO_DEEP)
-            if (room := room - len(value)) < 0:
-                raise ApiError(Cause.TOO_LARGE, f"JSON may have {MOST_JSON_VALUES} values.")
             if isinstance(value, dict):
                 waiting += [(key, item, depth + 1) for key, item in value.items()]
                 waiting.append((name, "".join(value), depth))

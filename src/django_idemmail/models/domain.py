@@ -30,6 +30,13 @@ class Domain(Resource):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def unicode_name(self) -> str:
+        try:
+            return self.name.encode().decode("idna")
+        except UnicodeError:  # Python knows only IDNA 2003.
+            return self.name
+
     def clean(self) -> None:
         if not self.name:
             return

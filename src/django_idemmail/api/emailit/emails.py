@@ -1,17 +1,16 @@
 from collections.abc import Callable
 from typing import Any
 
-from rest_framework import serializers
 from rest_framework.decorators import action
 
 from django_idemmail import clock
 from django_idemmail.accept.allowance import Allowance
 from django_idemmail.accept.draft import Draft
 from django_idemmail.accept.requests import Order
-from django_idemmail.api import fields, history, wire
+from django_idemmail.api import fields, statuses, wire
 from django_idemmail.api.compose import date_header
-from django_idemmail.api.emailit import sending, shapes
-from django_idemmail.api.emailit.base import EmailitViewSet, PageQuery
+from django_idemmail.api.emailit import lists, sending, shapes
+from django_idemmail.api.emailit.base import EmailitViewSet
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.api.views import Answer
 from django_idemmail.conf import config
@@ -19,12 +18,7 @@ from django_idemmail.delivery import block_list, decisions, queue
 from django_idemmail.keys import explicit
 from django_idemmail.message.content import Content
 from django_idemmail.message.render import render
-from django_idemmail.models import Email, Status
-
-
-class EmailQuery(PageQuery):
-    status = fields.Line(required=False, help_text=f"One of {', '.join(shapes.STATUSES)}.")
-    type = serializers.ChoiceField(["outbound", "inbound"], required=False)
+from django_idemmail.models import Domain, Email, Status
 
 
 class RescheduleBody(fields.Body):
@@ -33,8 +27,6 @@ class RescheduleBody(fields.Body):
 
 class EmailViewSet(EmailitViewSet):
     sending_actions = ("create", "forward", "update", "cancel", "retry")
-    page_size = 25
-    query_class = EmailQuery
 
     def create(self, request: Any) -> Answer:
         """Send an email, at most once for each Idempotency-Key."""
@@ -66,14 +58,8 @@ class EmailViewSet(EmailitViewSet):
 
     def list(self, request: Any) -> Answer:
         """The workspace's emails, newest first."""
-        query, emails = self.query(), self.emails()
-        if query.get("type") == "inbound":
-            emails = emails.none()
-        if status := query.get("status"):
-            emails = history.with_status(emails, status, shapes.STATUSES)
-        if text := query.get("search"):
-            emails = emails.filter(history.about(text))
-        return self.page(emails, query, shapes.summary)
+        domains = self.db.rows(Domain).filter(workspace_id=self.api_key.workspace_id)
+        return self.page(lists.emails(domains), self.emails(), shapes.summary)
 
     def retrieve(self, request: Any, id: str) -> Answer:
         """An email, with its content for as long as that is kept."""
@@ -164,7 +150,7 @@ class EmailViewSet(EmailitViewSet):
         return shape | {"body": shapes.body(snapshot)} if with_content else shape
 
     def _wrong_state(self, verb: str, email: Email, rule: str) -> ApiError:
-        status = shapes.status_of(self.email(shapes.public_id(email)))
+        status = statuses.in_emailit(self.email(shapes.public_id(email)))
         problem = f"{rule} This one is {status}."
         return ApiError(Cause.WRONG_STATE, problem, title=f"Cannot {verb} email")
 

@@ -1,5 +1,6 @@
 """Templates, domains, API keys, audiences and contacts. Their rules are the models' own."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from django.core.exceptions import ValidationError
@@ -9,7 +10,9 @@ from django.utils.text import slugify
 from rest_framework import serializers
 from rest_framework.decorators import action
 
+from django_idemmail import clock
 from django_idemmail.api import fields, wire
+from django_idemmail.api.emailit import lists
 from django_idemmail.api.emailit.base import EmailitViewSet
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.api.views import Answer
@@ -18,6 +21,7 @@ from django_idemmail.models.fields import storable
 
 _COLUMNS = {"from": "from_email"}
 _NAMES = {"from_email": "from", "sending_domain": "sending_domain_id"}
+_MOVING_TIMES = ("updated_at", "last_used_at")
 
 
 class ResourceViewSet(EmailitViewSet):
@@ -26,7 +30,10 @@ class ResourceViewSet(EmailitViewSet):
     model: ClassVar[Any]
     object_name: ClassVar[str]
     body_class: ClassVar[type[fields.Body]]
+    listing = lists.NAMED
     unique_by = "name"
+    constants: ClassVar[dict[str, Any]] = {}
+    """Fields of the protocol that have one value here."""
 
     def create(self, request: Any) -> Answer:
         """Create one, or get 409 with the one that exists."""
@@ -34,10 +41,7 @@ class ResourceViewSet(EmailitViewSet):
 
     def list(self, request: Any) -> Answer:
         """The workspace's own, newest first."""
-        query, rows = self.query(), self.owned()
-        if text := query.get("search"):
-            rows = rows.filter(**{f"{self.unique_by}__icontains": storable(text)})
-        return self.page(rows, query, self.show)
+        return self.page(self.listing, self.owned(), self.show)
 
     def retrieve(self, request: Any, id: str) -> Answer:
         """One, by its id or by what makes it unique."""
@@ -52,7 +56,8 @@ class ResourceViewSet(EmailitViewSet):
         row = self._find(id)
         shape = {"object": self.object_name, "id": row.public_id, "name": str(row), "deleted": True}
         try:
-            row.delete()
+            if not row.delete()[0]:
+                raise self._not_found(id)
         except RestrictedError:
             raise ApiError(
                 Cause.CONFLICT, "Delete the API keys that are tied to it first."
@@ -62,14 +67,25 @@ class ResourceViewSet(EmailitViewSet):
     def owned(self, model: Any = None) -> QuerySet[Any]:
         return self.db.rows(model or self.model).filter(workspace_id=self.api_key.workspace_id)
 
+    def referred_to(self, model: Any, field: str, ids: Sequence[str]) -> Sequence[Any]:
+        pks = {name: wire.uuid_in(name, model.id_prefix) for name in ids}
+        found = self.owned(model).in_bulk([pk for pk in pks.values() if pk])
+        for name, pk in pks.items():
+            if pk not in found:
+                problem = f"This workspace has no {model._meta.model_name} {name!r}."
+                raise ApiError(Cause.INVALID, f"{field}: {problem}")
+        return [*found.values()]
+
     def values(self, row: Any) -> dict[str, Any]:
         """The fields that a request can set, as a request would."""
         names = [name.removesuffix("_") for name in self.body_class._declared_fields]
-        return {name: getattr(row, _COLUMNS.get(name, name)) for name in names}
+        stored = [name for name in names if name not in self.constants]
+        return {name: getattr(row, _COLUMNS.get(name, name)) for name in stored}
 
     def show(self, row: Any) -> dict[str, Any]:
         times = {name: wire.timestamp(getattr(row, name)) for name in ("created_at", "updated_at")}
-        return {"object": self.object_name, "id": row.public_id, **self.values(row), **times}
+        identity = {"object": self.object_name, "id": row.public_id}
+        return identity | self.values(row) | self.constants | times
 
     def assign(self, row: Any, data: dict[str, Any]) -> None:
         for name, value in data.items():
@@ -86,41 +102,58 @@ class ResourceViewSet(EmailitViewSet):
         named = Q(pk=pk) if pk else Q(**{self.unique_by: storable(natural)})
         if row := self.owned().filter(named).first():
             return row
+        raise self._not_found(name)
+
+    def _not_found(self, name: str) -> ApiError:
         problem = f"This workspace has no {self.object_name.replace('_', ' ')} {name[:200]!r}."
-        raise ApiError(Cause.NOT_FOUND, problem, title=f"{self._noun} not found")
+        return ApiError(Cause.NOT_FOUND, problem, title=f"{self._noun} not found")
 
     @property
     def _noun(self) -> str:
         return self.object_name.capitalize().replace("Api_", "API ")
 
     def _save(self, row: Any, status: int) -> Answer:
-        body = self.body()
         current = {} if row._state.adding else self.values(row)
-        defaults = self.values(self.model())
+        body = self._without_echoes(self.body(), row) if current else self.body()
         data = fields.validated(self.body_class, current | body)
-        reset = {name: defaults[name] for name in current if name not in data}
+        defaults = self.values(self.model())
+        # Only what is named: a stale copy must not undo what another request has changed.
+        data = {name: data.get(name, defaults[name]) for name in defaults if name in body}
         before = dict(vars(row))
-        self.assign(row, reset | data)
+        self.assign(row, data)
         try:
             row.full_clean(["workspace"], validate_unique=False, validate_constraints=False)
         except ValidationError as error:
             named = {_NAMES.get(name, name): found for name, found in error.message_dict.items()}
             raise fields.invalid(ValidationError(named)) from None
         options: dict[str, Any] = {"using": self.db.alias, "force_insert": True}
-        if current:  # Only what changed: a stale copy must not undo, say, a revocation.
+        if current:
             columns = [field.attname for field in self.model._meta.concrete_fields]
             changed = [name for name in columns if getattr(row, name) != before[name]]
             options = {"using": self.db.alias, "update_fields": [*changed, "updated_at"]}
 
         def write() -> dict[str, Any]:
             with self.db.atomic():
-                return self.store(row, reset | data, **options)
+                # The write locks the row, so that it cannot be deleted between here and the save.
+                if current and not self.owned().filter(pk=row.pk).update(updated_at=clock.now()):
+                    raise self._not_found(row.public_id)
+                return self.store(row, data, **options)
 
         try:
             once = self.db.guarded(write)
         except IntegrityError:
             raise self._conflict(row) from None
         return Answer(self.show(row) | once, status)
+
+    def _without_echoes(self, body: dict[str, Any], row: Any) -> dict[str, Any]:
+        """A client may send back what it read, with the fields that it cannot set."""
+        settable, shown = self.values(row), self.show(row)
+        fixed = {name: value for name, value in shown.items() if name not in settable}
+        fixed |= {name: body.get(name) for name in _MOVING_TIMES if name in fixed}
+        for name in body.keys() & fixed.keys() - self.body_class._declared_fields.keys():
+            if body[name] != fixed[name]:
+                raise ApiError(Cause.INVALID, f"{name}: This field cannot be changed.")
+        return {name: value for name, value in body.items() if (name, value) not in fixed.items()}
 
     def _conflict(self, row: Any) -> ApiError:
         value = getattr(row, self.unique_by)
@@ -144,12 +177,14 @@ class TemplateBody(NameBody):
     from_ = fields.Line(required=False)
     to = fields.Line(required=False, max_length=2000)
     subject = fields.Line(required=False)
-    html = fields.Text(required=False, max_length=2**20)
-    text = fields.Text(required=False, max_length=2**20)
+    html = fields.Prose(required=False)
+    text = fields.Prose(required=False)
+    editor = serializers.ChoiceField(["html"], required=False)
 
 
 class TemplateViewSet(ResourceViewSet):
     model, object_name, body_class, unique_by = Template, "template", TemplateBody, "alias"
+    listing, constants = lists.TEMPLATES, {"editor": "html"}
 
     def assign(self, row: Any, data: dict[str, Any]) -> None:
         super().assign(row, data)
@@ -161,18 +196,25 @@ class TemplateViewSet(ResourceViewSet):
         return self.retrieve(request, id)
 
 
-class DomainViewSet(ResourceViewSet):
-    model, object_name, body_class = Domain, "domain", NameBody
+class DomainBody(NameBody):
+    track_loads = fields.Unsupported(fields.NO_TRACKING)
+    track_clicks = fields.Unsupported(fields.NO_TRACKING)
 
-    def show(self, row: Any) -> dict[str, Any]:
-        shape = super().show(row)
-        unchecked = {"verified_at": shape["created_at"], "dns_records": []}
-        return shape | unchecked | {"track_loads": False, "track_clicks": False}
+
+class DomainViewSet(ResourceViewSet):
+    model, object_name, body_class = Domain, "domain", DomainBody
+    constants = {
+        "verified_at": None,
+        "dns_records": [],
+        "track_loads": False,
+        "track_clicks": False,
+    }
 
     @action(["post"], detail=True)
     def verify(self, request: Any, id: str) -> Answer:
-        """Changes nothing: DNS is the business of the service that delivers."""
-        return self.retrieve(request, id)
+        """Checks nothing, and says so: DNS is the business of the service that delivers."""
+        message = "No DNS records were checked. The domain can be used here without that."
+        return Answer(self.show(self._find(id)) | {"message": message})
 
 
 class ApiKeyBody(NameBody):
@@ -182,6 +224,7 @@ class ApiKeyBody(NameBody):
 
 class ApiKeyViewSet(ResourceViewSet):
     model, object_name, body_class = ApiKey, "api_key", ApiKeyBody
+    listing = lists.API_KEYS
 
     def values(self, row: Any) -> dict[str, Any]:
         domain = row.sending_domain_id and Domain(pk=row.sending_domain_id).public_id
@@ -194,13 +237,11 @@ class ApiKeyViewSet(ResourceViewSet):
         return super().show(row) | times
 
     def assign(self, row: Any, data: dict[str, Any]) -> None:
-        domain = None
+        super().assign(row, {name: data[name] for name in data.keys() - {"sending_domain_id"}})
         if name := data.get("sending_domain_id"):
-            domain = self.owned(Domain).filter(pk=wire.uuid_in(name, Domain.id_prefix)).first()
-            if domain is None:
-                problem = f"sending_domain_id: This workspace has no domain {name!r}."
-                raise ApiError(Cause.INVALID, problem)
-        super().assign(row, data | {"sending_domain_id": domain and domain.pk})
+            (row.sending_domain,) = self.referred_to(Domain, "sending_domain_id", [name])
+        elif "sending_domain_id" in data:
+            row.sending_domain = None
 
     def store(self, row: Any, data: dict[str, Any], **options: Any) -> dict[str, Any]:
         if self.action == "create":
@@ -221,9 +262,7 @@ class ContactBody(fields.Body):
     last_name = fields.Line(required=False)
     custom_fields = fields.Object(required=False)
     unsubscribed = serializers.BooleanField(required=False)
-    audiences = fields.Items(
-        child=fields.Line(), required=False, max_length=100, help_text="Unknown ids are skipped."
-    )
+    audiences = fields.Items(child=fields.Line(), required=False, max_length=100)
 
     def validate_custom_fields(self, value: dict[str, Any]) -> dict[str, Any]:
         if len(wire.dumps(value)) > 2**16:
@@ -233,6 +272,7 @@ class ContactBody(fields.Body):
 
 class ContactViewSet(ResourceViewSet):
     model, object_name, body_class, unique_by = Contact, "contact", ContactBody, "email"
+    listing = lists.CONTACTS
 
     def owned(self, model: Any = None) -> QuerySet[Any]:
         rows = super().owned(model)
@@ -248,6 +288,6 @@ class ContactViewSet(ResourceViewSet):
 
     def store(self, row: Any, data: dict[str, Any], **options: Any) -> dict[str, Any]:
         row.save(**options)
-        ids = [wire.uuid_in(name, Audience.id_prefix) for name in data.get("audiences", ())]
-        row.audiences.set(self.owned(Audience).filter(pk__in=ids))
+        if "audiences" in data:
+            row.audiences.set(self.referred_to(Audience, "audiences", data["audiences"]))
         return {}

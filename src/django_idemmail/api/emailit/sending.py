@@ -16,10 +16,11 @@ from django_idemmail.models import Email
 
 _MOST_ENTRIES = 100
 _HEADER_NAME = re.compile(r"[!-9;-~]{1,76}")
-# These would change who gets the email, whom it is from, or how its body is read.
+# These would change who gets the email, whom it is from, or how its body is read. A key
+# belongs in the request's headers, and would protect nothing here.
 _RESERVED_HEADER = re.compile(
     r"from|sender|to|cc|bcc|reply-to|subject|return-path|mime-version|resent-.*|x-emailit-.*"
-    r"|content-(type|transfer-encoding|disposition)",
+    r"|content-(type|transfer-encoding|disposition)|idempotency-key",
     re.IGNORECASE,
 )
 _OVERWRITTEN_HEADERS = ("date", "message-id")
@@ -58,6 +59,7 @@ class SendBody(fields.Body):
     headers = Strings(child=fields.Line(allow_blank=True, max_length=8000), required=False)
     meta = Strings(child=fields.Text(allow_blank=True, max_length=2000), required=False)
     scheduled_at = fields.Time(required=False)
+    tracking = fields.Unsupported(fields.NO_TRACKING)
 
     def validate_headers(self, headers: dict[str, str]) -> dict[str, str]:
         for name in headers:
@@ -78,10 +80,10 @@ class ForwardBody(fields.Body):
     from_ = fields.Address(required=False)
     subject = fields.Line(required=False)
     include_headers = serializers.BooleanField(required=False)
-    comment = fields.Text(required=False)
-    body = fields.Text(required=False, help_text="Another name for `comment`.")
-    html = fields.Text(required=False, help_text="The comment, as HTML.")
-    text = fields.Text(required=False, help_text="Another name for `comment`.")
+    comment = fields.Prose(required=False)
+    body = fields.Prose(required=False, help_text="Another name for `comment`.")
+    html = fields.Prose(required=False, help_text="The comment, as HTML.")
+    text = fields.Prose(required=False, help_text="Another name for `comment`.")
 
 
 def _require(**values: Any) -> None:
@@ -142,7 +144,7 @@ def forward_draft(
         raise ApiError(Cause.WRONG_STATE, problem, title="Cannot forward email")
     content = shapes.body(snapshot)
     text, markup, subject = content["text"] or "", content["html"] or "", original.subject
-    comment = data.get("comment") or data.get("body") or data.get("text") or ""
+    comment = fields.either(data, "comment", "body", "text") or ""
     quoted = _quoted_headers(original, snapshot) if data.get("include_headers") else ""
     if preface := "\n\n".join(filter(None, [comment, quoted])):
         text = f"{preface}\n\n{text}" if text or not markup else ""

@@ -3,34 +3,18 @@
 import base64
 from typing import Any
 
-from django.db.models import Q
-
+from django_idemmail.api import statuses
 from django_idemmail.api.history import bare
 from django_idemmail.api.wire import timestamp
 from django_idemmail.message import read
 from django_idemmail.message.content import Content
-from django_idemmail.models import Email, Status
+from django_idemmail.models import Email
 
-_WAITING = [Status.QUEUED, Status.SENDING]
-_UNTRIED = Q(status=Status.QUEUED, attempts=0) | Q(status=Status.SENDING, attempts__lte=1)
-# "unknown" is not one of Emailit's, but each of those would be a guess.
-STATUSES = {
-    "accepted": _UNTRIED,
-    "attempted": Q(status__in=_WAITING) & ~_UNTRIED,
-    "delivered": Q(status=Status.SENT),
-    **{name: Q(status=name) for name in ("scheduled", "held", "failed", "canceled", "unknown")},
-}
 _NO_TRACKING = {"loads": False, "clicks": False}
 
 
 def public_id(email: Email) -> str:
     return f"em_{email.pk.hex}"
-
-
-def status_of(email: Email) -> str:
-    if email.status in _WAITING:
-        return "attempted" if email.attempts > (email.status == Status.SENDING) else "accepted"
-    return "delivered" if email.status == Status.SENT else str(email.status)
 
 
 def _identity(email: Email) -> dict[str, Any]:
@@ -43,7 +27,7 @@ def _identity(email: Email) -> dict[str, Any]:
         "cc": bare(email.addresses.get("cc", [])),
         "bcc": bare(email.addresses.get("bcc", [])),
         "subject": email.subject,
-        "status": status_of(email),
+        "status": statuses.in_emailit(email),
         "scheduled_at": timestamp(email.scheduled_at),
         "created_at": timestamp(email.created_at),
         "tracking": _NO_TRACKING,

@@ -2,29 +2,15 @@
 
 from typing import Any
 
-from django.db.models import Q
-
 from django_idemmail.accept.requests import Dialect
-from django_idemmail.api import wire
+from django_idemmail.api import statuses, wire
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.api.views import Answer, ProtocolViewSet
-from django_idemmail.models import Email, Source, Status
-
-# "unknown" is not one of Frontmail's, but each of those would be a guess.
-_NAMES = {
-    Status.SCHEDULED.value: "queued",
-    Status.HELD.value: "held_service_error",
-    Status.CANCELED.value: "discarded",
-}
-_STATUS_NAMES = {status: _NAMES.get(status, status) for status in Status.values}
-STATUSES = {
-    name: Q(status__in=[status for status, shown in _STATUS_NAMES.items() if shown == name])
-    for name in _STATUS_NAMES.values()
-}
+from django_idemmail.models import Email, Source
 
 
 def identity(email: Email) -> dict[str, Any]:
-    return {"message_id": f"msg_{email.pk.hex}", "status": _STATUS_NAMES[email.status]}
+    return {"message_id": f"msg_{email.pk.hex}", "status": statuses.in_frontmail(email)}
 
 
 def _accepted(email: Email) -> bytes:

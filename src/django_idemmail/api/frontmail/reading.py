@@ -7,12 +7,18 @@ from django.utils.http import urlsafe_base64_decode, urlsafe_base64_encode
 from rest_framework import serializers
 
 from django_idemmail import templating
-from django_idemmail.api import fields, history, wire
-from django_idemmail.api.frontmail.base import STATUSES, FrontmailViewSet, identity
+from django_idemmail.api import fields, history, matching, statuses, wire
+from django_idemmail.api.frontmail.base import FrontmailViewSet, identity
 from django_idemmail.api.views import Answer
 from django_idemmail.models import Email, Event, Status, Template
 
 _ENDINGS = {Status.FAILED.value: "failed", Status.UNKNOWN.value: "unknown"}
+_FILTERS = {
+    "status": (matching.Choice(statuses.FRONTMAIL), "exact"),
+    "from": (matching.Time("created_at"), "gte"),
+    "to": (matching.Time("created_at"), "lte"),
+    "q": (matching.Recipient(), "contains"),
+}
 
 
 class Cursor(fields.Line):
@@ -33,11 +39,11 @@ class Cursor(fields.Line):
 class HistoryQuery(fields.Body):
     limit = serializers.IntegerField(min_value=1, max_value=100, required=False)
     cursor = Cursor(required=False)
-    status = fields.Line(required=False, help_text=f"One of {', '.join(STATUSES)}.")
+    status = fields.Line(required=False, help_text=f"One of {', '.join(statuses.FRONTMAIL)}.")
     template_id = fields.Line(required=False)
     service_id = fields.Line(required=False)
-    from_ = fields.Time(required=False)
-    to = fields.Time(required=False)
+    from_ = fields.Line(required=False, help_text="The first date or time.")
+    to = fields.Line(required=False, help_text="The last date or time.")
     q = fields.Line(required=False, help_text="Part of a recipient's address.")
 
 
@@ -71,13 +77,8 @@ class MessageViewSet(FrontmailViewSet):
 
     def history(self, request: Any) -> Answer:
         """The workspace's messages, newest first."""
-        given = {name: value for name, value in request.query_params.items() if value}
-        for name in given.keys() & {"from", "to"}:  # An unescaped "+02:00" arrives as " 02:00".
-            given[name] = given[name][:11] + given[name][11:].replace(" ", "+")
-        query = fields.validated(HistoryQuery, given)
+        query = fields.validated(HistoryQuery, fields.single_values(request.query_params))
         emails = self.emails().filter(self._conditions(query))
-        if status := query.get("status"):
-            emails = history.with_status(emails, status, STATUSES)
         size = query.get("limit", 25)
         found = list(emails.order_by("-created_at", "-pk")[: size + 1])
         cursor = Cursor.after(found[size - 1]) if len(found) > size else None
@@ -93,12 +94,9 @@ class MessageViewSet(FrontmailViewSet):
             found &= Q(template_id=pk)
         if name := query.get("service_id"):
             found &= Q(service=name.removeprefix("svc_"))
-        if "from" in query:
-            found &= Q(created_at__gte=query["from"])
-        if "to" in query:
-            found &= Q(created_at__lte=query["to"])
-        if text := query.get("q"):
-            found &= history.to_recipient(text)
+        for name, (field, condition) in _FILTERS.items():
+            if name in query:
+                found &= field.asked_for(name, condition, query[name])
         return found
 
 

@@ -30,7 +30,8 @@ class MessageBody(fields.Body):
     template_params = fields.Object(required=False)
     attachments = fields.Items(child=UploadBody(), required=False, max_length=MOST_ATTACHMENTS)
     service_id = fields.Line(required=False, help_text="Ignored: the site picks the service.")
-    locale = fields.Line(required=False, help_text="Ignored: a template has one language.")
+    locale = fields.Line(required=False, help_text="Falls back to the template's one language.")
+    idempotency_key = fields.Line(required=False)
 
 
 def _checked_key(key: Any) -> str | None:
