@@ -3,6 +3,9 @@
 import email
 import email.policy
 import random
+from email.charset import QP, Charset
+from email.header import Header
+from email.headerregistry import Address
 from email.message import MIMEPart
 from email.mime.image import MIMEImage
 from email.mime.multipart import MIMEMultipart
@@ -18,6 +21,8 @@ from tests.support.mail import message
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 4
 FORWARDED = b"Subject: Old\nFrom: a@example.com\nX-Long: " + b"word " * 30 + b"\n\nFrom here\n.\n"
 STAMPS = {"Date": "Fri, 01 Jan 2027 00:00:00 +0000", "Message-ID": "<inner@example.com>"}
+UNDIVIDED = b"Content-Type: multipart/mixed\n\nNo boundary"
+DIVIDED = b"Content-Type: multipart/mixed; boundary=b\n\n--b\n%b\n--b--\n"
 
 
 class Signed(EmailMessage):
@@ -33,6 +38,27 @@ class Signed(EmailMessage):
 class Archived(EmailMessage):
     def recipients(self):
         return [*super().recipients(), "archive@example.com"]
+
+
+class Unlisted(EmailMessage):
+    def recipients(self):
+        return ["archive@example.com"]
+
+
+def with_none(built, *names):
+    vars(built).update(dict.fromkeys(names))
+    return built
+
+
+def quoted_printable():
+    charset = Charset("utf-8")
+    charset.body_encoding = QP
+    return message("Žluť", "Příliš", alternatives=[("<p>ž</p>", "text/html")], encoding=charset)
+
+
+def header_objects():
+    headers = {"X-Note": Header("přání", "utf-8"), "Sender": Address("Žofie", "z", "example.com")}
+    return message(headers=headers)
 
 
 def inline_image():
@@ -104,6 +130,24 @@ CORPUS = {
         email.message_from_bytes(FORWARDED, policy=email.policy.default)
     ),
     "attached Django message": lambda: attached(message("Vnitřní", headers=STAMPS)),
+    "attached multipart with no boundary": lambda: attached(UNDIVIDED),
+    "parsed multipart with no boundary": lambda: attached(email.message_from_bytes(UNDIVIDED)),
+    "inner multipart with no boundary": lambda: attached(
+        email.message_from_bytes(DIVIDED % UNDIVIDED)
+    ),
+    "inner message with no boundary": lambda: attached(
+        email.message_from_bytes(DIVIDED % (b"Content-Type: message/rfc822\n\n" + UNDIVIDED))
+    ),
+    "attached message with an empty part": lambda: attached(
+        email.message_from_bytes(DIVIDED % b"")
+    ),
+    "attached message with no parts": lambda: attached(MIMEMultipart()),
+    "attached message with an empty multipart": lambda: attached(
+        MIMEMultipart(_subparts=[MIMEMultipart(), MIMEText("")])
+    ),
+    "header objects": header_objects,
+    "None for lists": lambda: with_none(message(), "reply_to", "attachments", "alternatives"),
+    "None for recipients": lambda: with_none(Unlisted("Hello", "Body"), "to", "cc", "bcc"),
     "big attachment": lambda: message(
         attachments=[("big.bin", random.Random(1).randbytes(5_000_000), "application/pdf")]
     ),
@@ -111,3 +155,5 @@ CORPUS = {
     "signed": lambda: Signed("Secret", "plain text", to=["ann@example.com"]),
     "own recipients": lambda: Archived("Hello", "Body", to=["ann@example.com"]),
 }
+if django.VERSION < (6, 0):
+    CORPUS["Charset object"] = quoted_printable

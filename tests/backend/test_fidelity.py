@@ -1,11 +1,12 @@
 import re
 
+import django
 import pytest
 from django.db import transaction
 from django.test import override_settings
 
 from django_idemmail.models import Email, IdempotencyKey
-from tests.backend.corpus import CORPUS, Signed
+from tests.backend.corpus import CORPUS, Signed, quoted_printable
 from tests.support.mail import DJANGO_SMTP, connection, deliver, mail_settings, message
 
 pytestmark = pytest.mark.django_db
@@ -32,6 +33,22 @@ def test_a_message_arrives_as_through_djangos_own_backend(smtp, configure, name,
     email = Email.objects.get()
     assert email.message_id == ours.message["Message-ID"].strip()
     assert email.content is None
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in CORPUS if "object" in name or "None" in name or "no parts" in name]
+)
+def test_an_unusual_message_sent_twice_is_one_email(smtp, name):
+    assert [CORPUS[name]().send(), CORPUS[name]().send()] == [1, 1]
+    assert len(smtp.received) == 1
+
+
+@pytest.mark.skipif(django.VERSION < (6, 0), reason="Django 5.2 takes a Charset")
+def test_a_charset_that_django_refuses_is_not_queued(smtp, configure):
+    configure(DELIVERY="worker")
+    with pytest.raises(TypeError):
+        quoted_printable().send()
+    assert not Email.objects.exists()
 
 
 def test_bcc_is_delivered_and_hidden(smtp):

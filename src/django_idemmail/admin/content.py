@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from django_idemmail.message.content import Content
 from django_idemmail.message.read import file_of_part
-from django_idemmail.message.render import render
+from django_idemmail.message.render import has_parts, render
 
 _IMAGE_TYPE = re.compile(r"image/[\w.+-]+", re.ASCII)
 _CID = re.compile(r"cid:([^\s\"'<>()]+)", re.IGNORECASE)
@@ -78,7 +78,7 @@ class Preview:
 
 def _leaves(part: EmailMessage) -> Iterator[EmailMessage]:
     """An attached message counts as one part."""
-    if part.get_content_maintype() == "multipart" and part.is_multipart():
+    if has_parts(part):
         for child in part.iter_parts():
             yield from _leaves(child)  # type: ignore[arg-type]
     else:

@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
+from email.charset import Charset
 from email.message import Message
 from typing import Any
 from uuid import UUID
@@ -70,7 +71,8 @@ def _whole(content: Content) -> list[Any]:
             if name.lower() not in _VOLATILE_HEADERS
         },
         _number_references(bodies, content_ids) if content_ids else bodies,
-        content.form,
+        # A Charset object says how the text travels, not what it says.
+        {name: value for name, value in content.form.items() if not isinstance(value, Charset)},
         content.extras,
     ]
 

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from email.charset import Charset
 from email.generator import BytesGenerator
 from email.message import Message
 from email.utils import format_datetime, make_msgid
@@ -70,10 +71,10 @@ def capture(message: EmailMessage, *, all_attributes: bool = False) -> Content:
     content = Content(
         subject=None if message.subject is None else str(message.subject),
         from_email=None if message.from_email is None else str(message.from_email),
-        to=list(map(str, message.to)),
-        cc=list(map(str, message.cc)),
-        bcc=list(map(str, message.bcc)),
-        reply_to=list(map(str, message.reply_to)),
+        to=list(map(str, message.to or ())),
+        cc=list(map(str, message.cc or ())),
+        bcc=list(map(str, message.bcc or ())),
+        reply_to=list(map(str, message.reply_to or ())),
         recipients=list(map(str, message.recipients())),
         date=format_datetime(datetime.now(zone)),
         message_id=str(given.get("message-id") or make_msgid(domain=str(DNS_NAME))),
@@ -100,16 +101,25 @@ def _builds_own_mime(cls: type) -> bool:
 
 
 def _capture_parts(message: EmailMessage, headers: dict[str, Any], content: Content) -> None:
-    content.headers = freeze(headers)
+    content.headers = {_freeze_key(name): _header(value) for name, value in headers.items()}
     content.body = freeze(message.body)
     if isinstance(message, EmailMultiAlternatives):
-        content.alternatives = [Body(*pair) for pair in freeze(message.alternatives)]
-    content.attachments = [_attachment(attachment) for attachment in message.attachments]
+        content.alternatives = [Body(*pair) for pair in freeze(message.alternatives or ())]
+    content.attachments = [_attachment(attachment) for attachment in message.attachments or ()]
     for name in _FORM:
         value = getattr(message, name, None)
         if value is not None and value != getattr(EmailMultiAlternatives, name, None):
-            content.form[name] = freeze(value)
+            content.form[name] = copy.copy(value) if type(value) is Charset else freeze(value)
     content.form.setdefault("encoding", settings.DEFAULT_CHARSET)
+
+
+def _header(value: Any) -> Any:
+    try:
+        return freeze(value)
+    except Unstorable:
+        if isinstance(value, list | tuple):  # Django 6 takes a list of `Address` as it is.
+            raise
+        return str(value)  # As Django does with a `Header`, an `Address` or any other object.
 
 
 def _attachment(attachment: Any) -> Attachment | Mime:

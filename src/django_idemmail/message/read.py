@@ -8,7 +8,7 @@ from django.utils.encoding import force_bytes, force_str
 
 from django_idemmail.message.capture import serialise
 from django_idemmail.message.content import Attachment, Body, Content, Mime
-from django_idemmail.message.render import MODERN_EMAIL_API, parse_part, render
+from django_idemmail.message.render import MODERN_EMAIL_API, has_parts, parse_part, render
 
 
 @dataclass(frozen=True, slots=True, repr=False)  # No repr: content stays out of error reports.
@@ -83,7 +83,7 @@ def file_of_part(part: Message) -> File:
         data=_data(part),
         content_id=str(part.get("Content-ID", "")).strip().strip("<>"),
         disposition=part.get_content_disposition() or "attachment",
-        has_parts=part.is_multipart() and part.get_content_maintype() == "multipart",
+        has_parts=has_parts(part),
     )
 
 
@@ -91,7 +91,7 @@ def _data(part: Message) -> bytes:
     if not part.is_multipart():
         return part.get_payload(decode=True)  # type: ignore[return-value]
     source = serialise(part)
-    if part.get_content_maintype() == "multipart":
+    if has_parts(part):
         return bytes(source)  # Its parts make no sense without its boundary.
     # The parser takes an attached message apart without looking at its transfer encoding.
     encoded = str(part.get("Content-Transfer-Encoding", "")).strip().lower() == "base64"

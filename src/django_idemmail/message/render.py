@@ -98,12 +98,36 @@ def parse_part(source: Mime) -> Message:
     return email.message_from_bytes(bytes(source), _LegacyPart)
 
 
+def has_parts(part: Message) -> bool:
+    """False for an attached message, and for a multipart with no boundary to divide it."""
+    return part.is_multipart() and part.get_content_maintype() == "multipart"
+
+
+def _restore_part(source: Mime) -> Message:
+    """The part as it was serialised. In two cases the parser finds a line more than it had."""
+    whole = parse_part(source)
+    for multipart in list(filter(has_parts, whole.walk())):
+        children: Any = multipart.get_payload()
+        # With no parts at all, it was written with one line between its boundaries.
+        if len(children) == 1 and not children[0].keys():
+            boundary = re.escape(f"--{multipart.get_boundary()}".encode(errors="replace"))
+            if re.search(rb"%b(\r?\n){2}%b--" % (boundary, boundary), source.payload):
+                children.clear()
+        # An undivided multipart is given the line break that belongs to the next boundary.
+        for child in children:
+            while child.is_multipart() and not has_parts(child):
+                child = child.get_payload()[-1]
+            if child.get_content_maintype() == "multipart" and not child.is_multipart():
+                child.set_payload(re.sub(r"\r?\n\Z", "", child.get_payload()))
+    return whole
+
+
 def _attachment(attachment: Attachment | Mime) -> Any:
     if isinstance(attachment, Mime):
-        return parse_part(attachment)
+        return _restore_part(attachment)
     given: Any = attachment.content
     if isinstance(given, Mime):
-        given = parse_part(given)
+        given = _restore_part(given)
     elif isinstance(given, Content):
         given = RebuiltMessage(given)
     return EmailAttachment(attachment.filename, given, attachment.mimetype)  # type: ignore[arg-type]
@@ -191,7 +215,7 @@ def render(content: Content) -> bytes:
     # Left to itself, the generator compiles a pattern and scans the content for each boundary.
     # With the stand-in, even the header that holds the boundary is parsed only once.
     for number, part in enumerate(mime.walk()):
-        if part.get_content_maintype() == "multipart" and not part.get_boundary():
+        if has_parts(part) and not part.get_boundary():
             part.set_boundary(f"==============={_STAND_IN}{number:03}==")
     buffer = BytesIO()
     _Generator(buffer, mangle_from_=False).flatten(mime, **_LINE_ENDS)
@@ -208,6 +232,7 @@ def surely_renders(content: Content) -> bool:
     return (
         not content.sealed
         and content.form == {"encoding": "utf-8"}
+        and isinstance(content.form["encoding"], str)  # A Charset equals its name.
         and _is_one_line(content.subject)
         and all(map(addresses.is_plain, visible))
         and all(
