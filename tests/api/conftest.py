@@ -30,9 +30,9 @@ def gunicorn(processes):
     """Start gunicorn, and return its URL. Keyword arguments override Django settings."""
     servers = []
 
-    def start(*options, interface="wsgi", **settings):
+    def start(*options, interface="wsgi", memory=None, **settings):
         address = f"127.0.0.1:{free_port()}"
-        application = f"tests.api.site:application({interface!r})"
+        application = f"tests.api.site:application({interface!r}, {memory})"
         options += ("--preload", "--log-level=warning", f"--bind={address}")
         servers.append(processes.python("-m", "gunicorn", application, *options, **settings))
         wait_until(lambda: _answers(f"http://{address}/v2"))

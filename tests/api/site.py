@@ -1,10 +1,14 @@
 """For gunicorn. The views are imported before it forks, instead of once in each worker."""
 
+import resource
+
 from django.urls import get_resolver
 from django.utils.module_loading import import_string
 
 
-def application(interface):
+def application(interface, memory=None):
+    if memory:
+        resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
     handler = import_string(f"django.core.{interface}.get_{interface}_application")()
     get_resolver().resolve("/v2")
     return handler

@@ -47,6 +47,17 @@ def test_unfit_parameters_are_refused(api, params, code):
     assert not Email.objects.exists()
 
 
+@pytest.mark.parametrize(
+    "parts", [{"subject": ""}, {"text": ""}, {"text": "{{#if gone}}Hi{{/if}}"}], ids=str
+)
+def test_a_blank_email_is_refused_and_costs_nothing(api, parts):
+    api.add_template(alias="blank", **parts)
+    api.limit(credits=1)
+    assert refusal(api.send_parcel(template_id="blank")) == (422, "template_render_failed")
+    assert codes(api.batch([parcel(template_id="blank")])) == ["template_render_failed"]
+    assert (api.credits, Email.objects.count()) == (1, 0)
+
+
 def test_a_full_batch_is_sent_once_in_few_statements(
     api, smtp, configure, django_assert_max_num_queries
 ):

@@ -3,6 +3,7 @@
 import base64
 import difflib
 import re
+import reprlib
 from collections.abc import Callable, Container, Iterator, Mapping
 from datetime import UTC, datetime
 from functools import cache
@@ -20,7 +21,6 @@ from django_idemmail.message import address_lists
 NO_TRACKING = "Opens and clicks are not tracked here. Leave this out, or switch it off."
 
 _MOST_PROBLEMS = 20
-_LONGEST_PROBLEM = 1000  # Some of DRF's quote the whole value.
 _MOST_FIELDS = 100
 _MEDIA_TYPE = re.compile(r"(?!multipart/)[\w.+-]+/[\w.+-]+\s*(;.*)?", re.ASCII | re.IGNORECASE)
 _URL_SAFE_OR_WRAPPED = bytes.maketrans(b"-_", b"+/"), b" \t\r\n"
@@ -97,15 +97,31 @@ class Base64(Text):
             raise serializers.ValidationError(f"This is not base64: {error}.") from None
 
 
+class OneOf(serializers.ChoiceField):
+    """Names the choices, where DRF's would quote the value, however long."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if not isinstance(data, str) or (data and data not in self.choices):
+            raise serializers.ValidationError(f"Use one of {', '.join(self.choices)}.")
+        return super().to_internal_value(data)
+
+
+class Flag(serializers.BooleanField):
+    def to_internal_value(self, data: Any) -> Any:
+        # DRF would put the whole of a long text in lower case.
+        return super().to_internal_value(data[:10] if isinstance(data, str) else data)
+
+
 class Time(serializers.DateTimeField):
     def to_internal_value(self, value: Any) -> datetime:
+        text = value[:100] if isinstance(value, str) else reprlib.repr(value)
         try:
-            moment = datetime.fromisoformat(value.strip().upper())
-        except (ValueError, AttributeError):
+            moment = datetime.fromisoformat(text.strip().upper())
+        except ValueError:
             moment = None
         if moment is None or moment.tzinfo is None or not 1970 <= moment.year < 2200:
             raise serializers.ValidationError(
-                f"{str(value)[:100]!r} is not an ISO 8601 time with a zone, from 1970 to 2199, "
+                f"{text!r} is not an ISO 8601 time with a zone, from 1970 to 2199, "
                 "such as 2030-01-31T09:00:00Z."
             )
         return datetime.fromtimestamp(moment.timestamp(), UTC if settings.USE_TZ else None)
@@ -176,6 +192,13 @@ def validated(body: type[Body], data: Any) -> dict[str, Any]:
         raise invalid(error) from None
 
 
+def require(**values: Any) -> None:
+    """For fields that may come from the request or from its template."""
+    if missing := [name.removesuffix("_") for name, value in values.items() if not value]:
+        problems = [f"{name.replace('_', ' ')}: This field is required." for name in missing]
+        raise ApiError(Cause.INVALID, *problems)
+
+
 def single_values(params: QueryDict, skipping: Container[str] = ()) -> dict[str, str]:
     """The parameters of a query string that have a value."""
     found = {}
@@ -211,4 +234,4 @@ def _problems(detail: Any, path: str) -> Iterator[str]:
         for inner in detail:
             yield from _problems(inner, path)
     else:
-        yield (f"{path}: {detail}" if path else str(detail))[:_LONGEST_PROBLEM]
+        yield (f"{path}: {detail}" if path else str(detail))

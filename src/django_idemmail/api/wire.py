@@ -5,8 +5,9 @@ import json
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 from uuid import UUID
 
@@ -20,7 +21,9 @@ from django_idemmail.models.fields import storable
 LARGEST_BODY = LARGEST_MESSAGE * 7 // 5
 DEEPEST_JSON = 32
 MOST_JSON_VALUES = 200_000
+LONGEST_JSON_NAME = 1000
 
+_PIECE = 2**16
 _PUBLIC_ID = re.compile(r"([a-z]+)_([0-9a-f]{32})")
 # Each value in a list or an object follows a comma or an opening bracket, outside any string.
 _UP_TO_A_VALUE = re.compile(
@@ -42,7 +45,38 @@ def dumps(data: Any) -> bytes:
 
 def request_hash(*values: Any) -> str:
     """The same for JSON that differs only in spacing and in the order of names."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
+    digest = hashlib.sha256()
+    for piece in _pieces(values):
+        digest.update(piece.encode())
+    return digest.hexdigest()[:32]
+
+
+def is_longer(data: Any, size: int) -> bool:
+    """Whether it takes more than so many bytes as JSON."""
+    return any(length > size for length in accumulate(map(len, _pieces(data))))
+
+
+def _pieces(data: Any) -> Iterator[str]:
+    """`json.dumps(data, sort_keys=True)`, in pieces, as escapes make a text far longer."""
+    if isinstance(data, dict):
+        yield "{"
+        for index, name in enumerate(sorted(data)):
+            yield f"{', ' if index else ''}{json.dumps(name)}: "
+            yield from _pieces(data[name])
+        yield "}"
+    elif isinstance(data, list | tuple):
+        yield "["
+        for index, item in enumerate(data):
+            yield ", " if index else ""
+            yield from _pieces(item)
+        yield "]"
+    elif isinstance(data, str) and len(data) > _PIECE:
+        yield '"'
+        for start in range(0, len(data), _PIECE):
+            yield json.dumps(data[start : start + _PIECE])[1:-1]
+        yield '"'
+    else:
+        yield json.dumps(data)
 
 
 def timestamp(moment: datetime | None) -> str | None:
@@ -105,6 +139,8 @@ def _read(request: HttpRequest) -> bytes:
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if any(len(name) > LONGEST_JSON_NAME for name, _ in pairs):
+        raise ApiError(Cause.MALFORMED, f"A name in JSON may have {LONGEST_JSON_NAME} characters.")
     if len(found := dict(pairs)) < len(pairs):
         name = Counter(name for name, _ in pairs).most_common(1)[0][0]
         raise ApiError(Cause.MALFORMED, f"A JSON object has the name {name[:100]!r} twice.")

@@ -3,7 +3,7 @@
 import html
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from email.headerregistry import Address
 from functools import lru_cache, partial
@@ -21,6 +21,7 @@ from django_idemmail.templating.syntax import BRACES, choose_branches, read_tag
 PARTS = ("from_email", "to", "subject", "html", "text")
 LONGEST_RESULT = 40 * 1024 * 1024
 
+_PIECE = 2**16
 # Stands in for a placeholder while an address list is split.
 _MARKER = re.compile(r"idemmail-variable-(\d+)-(?:@whole\.invalid)?")
 
@@ -86,19 +87,23 @@ def _holds(variables: Mapping[str, Any], name: str) -> bool:
         return False
 
 
-def _text_for(inside: str, variables: Mapping[str, Any], escape: Callable[[str], str]) -> str:
+def _text_for(
+    inside: str, variables: Mapping[str, Any], escape: Callable[[str], str]
+) -> Iterable[str]:
+    """In pieces, because escaping can make a long value six times as long."""
     _, name, default = read_tag(inside)
     try:
         value = _value(name, variables)
     except KeyError:
         if default is None:
             raise InvalidVariable(f"The variable {name!r} is missing.") from None
-        return default
+        return [default]
     if value is None or value == "":
-        return default or ""
+        return [default or ""]
     if isinstance(value, list | Mapping):
         raise InvalidVariable(f"The variable {name!r} is a list or an object, not text.")
-    return escape(json.dumps(value) if isinstance(value, bool) else str(value))
+    text = json.dumps(value) if isinstance(value, bool) else str(value)
+    return (escape(text[start : start + _PIECE]) for start in range(0, len(text), _PIECE))
 
 
 def _substitute(
@@ -108,11 +113,14 @@ def _substitute(
 
     def replacement(braces: re.Match[str]) -> str:
         nonlocal length
-        text = _text_for(braces[1], variables, escape)
-        # Counted on the way: a long value in many places would fill the memory first.
-        if (length := length + len(text) - len(braces[0])) > LONGEST_RESULT:
-            raise TooLong(f"The filled text has more than {LONGEST_RESULT} characters.")
-        return text
+        length -= len(braces[0])
+        pieces = []
+        for piece in _text_for(braces[1], variables, escape):
+            # Counted on the way: a long value in many places would fill the memory first.
+            if (length := length + len(piece)) > LONGEST_RESULT:
+                raise TooLong(f"The filled text has more than {LONGEST_RESULT} characters.")
+            pieces.append(piece)
+        return "".join(pieces)
 
     return BRACES.sub(replacement, source)
 

@@ -23,12 +23,12 @@ class PageQuery(fields.Body):
         min_value=1, max_value=100, required=False, help_text="Another name for `limit`."
     )
     search = fields.Line(required=False)
-    match = serializers.ChoiceField(
+    match = fields.OneOf(
         ["all", "or"], required=False, help_text="How `field.condition` filters combine."
     )
     sort = fields.Line(required=False, help_text="A field.")
     order = fields.Line(required=False, help_text="`asc`, `desc` or a field.")
-    direction = serializers.ChoiceField(_DIRECTIONS, required=False)
+    direction = fields.OneOf(_DIRECTIONS, required=False)
 
 
 @dataclass(frozen=True)

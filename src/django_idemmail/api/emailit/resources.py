@@ -179,7 +179,7 @@ class TemplateBody(NameBody):
     subject = fields.Line(required=False)
     html = fields.Prose(required=False)
     text = fields.Prose(required=False)
-    editor = serializers.ChoiceField(["html"], required=False)
+    editor = fields.OneOf(["html"], required=False)
 
 
 class TemplateViewSet(ResourceViewSet):
@@ -218,7 +218,7 @@ class DomainViewSet(ResourceViewSet):
 
 
 class ApiKeyBody(NameBody):
-    scope = serializers.ChoiceField(Scope.values, required=False)
+    scope = fields.OneOf(Scope.values, required=False)
     sending_domain_id = fields.Line(required=False)
 
 
@@ -261,11 +261,11 @@ class ContactBody(fields.Body):
     first_name = fields.Line(required=False)
     last_name = fields.Line(required=False)
     custom_fields = fields.Object(required=False)
-    unsubscribed = serializers.BooleanField(required=False)
+    unsubscribed = fields.Flag(required=False)
     audiences = fields.Items(child=fields.Line(), required=False, max_length=100)
 
     def validate_custom_fields(self, value: dict[str, Any]) -> dict[str, Any]:
-        if len(wire.dumps(value)) > 2**16:
+        if wire.is_longer(value, 2**16):
             raise serializers.ValidationError("These may have 64 KB in all.")
         return value
 

@@ -41,7 +41,7 @@ class AttachmentBody(fields.Body):
     content = fields.Base64(allow_blank=True)
     content_type = fields.MediaType(required=False)
     content_id = fields.Line(required=False, max_length=255)
-    encoding = serializers.ChoiceField(["base64"], required=False, allow_blank=True)
+    encoding = fields.OneOf(["base64"], required=False, allow_blank=True)
 
 
 class SendBody(fields.Body):
@@ -79,17 +79,11 @@ class ForwardBody(fields.Body):
     to = fields.Addresses()
     from_ = fields.Address(required=False)
     subject = fields.Line(required=False)
-    include_headers = serializers.BooleanField(required=False)
+    include_headers = fields.Flag(required=False)
     comment = fields.Prose(required=False)
     body = fields.Prose(required=False, help_text="Another name for `comment`.")
     html = fields.Prose(required=False, help_text="The comment, as HTML.")
     text = fields.Prose(required=False, help_text="Another name for `comment`.")
-
-
-def _require(**values: Any) -> None:
-    if missing := [name.removesuffix("_") for name, value in values.items() if not value]:
-        problems = [f"{name.replace('_', ' ')}: This field is required." for name in missing]
-        raise ApiError(Cause.INVALID, *problems)
 
 
 def send_draft(composer: Composer, body: dict[str, Any]) -> Draft:
@@ -104,7 +98,7 @@ def send_draft(composer: Composer, body: dict[str, Any]) -> Draft:
         sender, to = sender or filled.from_email, to or filled.to
         content = {"subject": filled.subject, "html": filled.html, "text": filled.text}
     subject, text, markup = (content.get(part, "") for part in ("subject", "text", "html"))
-    _require(from_=sender, to=to, subject=subject, html_or_text=text or markup)
+    fields.require(from_=sender, to=to, subject=subject, html_or_text=text or markup)
     attachments = [
         Attachment(
             one["filename"],
@@ -138,7 +132,7 @@ def forward_draft(
     composer: Composer, original: Email, snapshot: Content, body: dict[str, Any]
 ) -> Draft:
     data = fields.validated(ForwardBody, body)
-    _require(to=data["to"])
+    fields.require(to=data["to"])
     if snapshot.sealed or "template_id" in snapshot.extras:
         problem = "Its content was built by its own class or by the service, and is not known here."
         raise ApiError(Cause.WRONG_STATE, problem, title="Cannot forward email")

@@ -93,6 +93,9 @@ class SendViewSet(FrontmailViewSet):
         filled = fill(template.parts, data.get("template_params", {}))
         if not filled.to:
             raise ApiError(Cause.INVALID_RECIPIENT, "The template has no `to`.")
+        if not (filled.subject and (filled.text or filled.html)):
+            lacking = "`html` or `text`" if filled.subject else "`subject`"
+            raise ApiError(Cause.UNRENDERABLE, f"The template gives the email no {lacking}.")
         attachments = [
             Attachment(one["filename"], one["content_base64"] or b"", one.get("content_type", ""))
             for one in data.get("attachments", ())
