@@ -4,6 +4,7 @@ import html
 import re
 from contextlib import suppress
 
+from bs4 import BeautifulSoup
 from django.db import transaction
 from django.urls import reverse
 from django.utils.html import strip_tags
@@ -33,6 +34,43 @@ def listed(client, model="email", **query):
     response = client.get(url(f"{model}_changelist"), query)
     assert response.status_code == 200
     return list(response.context["cl"].result_list)
+
+
+def soup(response):
+    assert response.status_code == 200
+    return BeautifulSoup(response.text, "html.parser")
+
+
+def text_of(element):
+    return " ".join(element.get_text(" ").split())
+
+
+def said(response):
+    """The messages on a page, each with its level."""
+    return [(item["class"][0], text_of(item)) for item in soup(response).select(".messagelist li")]
+
+
+class Form:
+    """A change form that stays open, and posts what a browser would."""
+
+    def __init__(self, client, target, response=None):
+        self.client, self.target, self.values = client, target, {}
+        form = soup(response or client.get(target)).select_one("#content-main form")
+        for field in form.select("[name]:is(input, select, textarea):not([disabled])"):
+            self.values.setdefault(field["name"], []).extend(self._values_of(field))
+
+    @staticmethod
+    def _values_of(field):
+        if field.name == "select":
+            return [option["value"] for option in field.select("[selected]")]
+        if field.name == "textarea":
+            return [field.text.removeprefix("\n")]
+        if field["type"] == "checkbox":
+            return ["on"] * field.has_attr("checked")
+        return [] if field["type"] == "submit" else [field.get("value", "")]
+
+    def save(self, **edits):
+        return self.client.post(self.target, self.values | edits, follow=True)
 
 
 def confirmation(response):

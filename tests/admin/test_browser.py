@@ -1,12 +1,9 @@
 """The pages in Chromium, under a strict Content-Security-Policy. Run with `-m browser`."""
 
 import base64
-import os
 import socket
 from email.message import MIMEPart
 from email.mime.image import MIMEImage
-from shutil import which
-from unittest import mock
 
 import django
 import pytest
@@ -32,20 +29,6 @@ def strict_policy(get_response):
 
 
 @pytest.fixture(scope="module")
-def browser(django_db_setup):
-    from playwright.sync_api import sync_playwright
-
-    chromium = which("chromium")
-    assert chromium, "The browser tests need chromium on PATH."
-    # Playwright runs an event loop on this thread, which Django would take for async code.
-    with mock.patch.dict(os.environ, DJANGO_ALLOW_ASYNC_UNSAFE="1"), sync_playwright() as driver:
-        only_loopback = (
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1"
-        )
-        yield driver.chromium.launch(executable_path=chromium, args=[only_loopback])
-
-
-@pytest.fixture(scope="module")
 def site(django_db_setup):
     """A server of our own, since middleware is fixed when one starts."""
     with override_settings(MIDDLEWARE=[f"{__name__}.strict_policy", *settings.MIDDLEWARE]):
@@ -55,13 +38,8 @@ def site(django_db_setup):
 
 
 @pytest.fixture
-def page(browser, site, transactional_db, admin_client):
-    context = browser.new_context(base_url=site)
-    session = admin_client.cookies[settings.SESSION_COOKIE_NAME]
-    context.add_cookies([{"name": session.key, "value": session.value, "url": site}])
-    context.set_default_timeout(15_000)
-    yield context.new_page()
-    context.close()
+def page(site, visit):
+    return visit(site)
 
 
 def inline_image(content_id):
@@ -144,7 +122,7 @@ def test_pages_obey_the_policy_and_fit_the_screen(page, site, smtp, width, schem
         *(url(f"{name}_changelist") for name in ("overview", "email", "idempotencykey")),
         page_of(email),
         url("email_resend", email.pk),
-        url("template_preview", template.pk),
+        url("template_change", template.pk),
         url("apikey_add"),
     ]:
         assert "default-src 'self'" in page.goto(target).headers["content-security-policy"]

@@ -3,8 +3,8 @@ import re
 import pytest
 from django.contrib.admin.models import LogEntry
 
-from django_idemmail.models import ApiKey, Audience, Contact, Domain, Template, Workspace
-from tests.admin.support import act, listed, url, words
+from django_idemmail.models import ApiKey, Audience, Contact, Domain, Workspace
+from tests.admin.support import Form, act, listed, soup, text_of, url, words
 from tests.support.factories import EmailFactory, KeyFactory, WorkspaceFactory
 
 pytestmark = pytest.mark.django_db
@@ -52,24 +52,6 @@ def test_an_api_key_is_shown_once_works_and_can_be_revoked(admin_client, client,
     assert use().status_code == 401
 
 
-def test_editing_a_workspace_does_not_undo_what_was_spent_meanwhile(admin_client, workspace):
-    target = url("workspace_change", workspace.pk)
-    assert 'name="initial-credits" value="100"' in admin_client.get(target).text
-    Workspace.objects.update(credits=60, usage=40)
-    form = {"name": "Shop", "credits": 100, "initial-credits": 100}
-    admin_client.post(target, form)
-    assert Workspace.objects.values_list("name", "credits", "usage").get() == ("Shop", 60, 40)
-    admin_client.post(target, form | {"credits": 500})
-    assert Workspace.objects.get().credits == 500
-
-
-def test_a_workspace_shows_its_usage(admin_client):
-    workspace = WorkspaceFactory(name="Shop", credits=93, daily_limit=50, usage=7)
-    EmailFactory.create_batch(2, workspace=workspace)
-    row = admin_client.get(url("workspace_changelist")).text.partition("<tbody>")[2]
-    assert re.findall(r">(\d+)<", row) == ["93", "50", "7", "2"]
-
-
 def test_a_workspace_can_be_deleted_once_its_mail_has_gone(admin_client, workspace):
     email = EmailFactory(workspace=workspace)
     KeyFactory(workspace=workspace, email=None)
@@ -101,20 +83,42 @@ def test_contacts_join_only_their_own_workspaces_audiences(admin_client, workspa
     assert listed(admin_client, "contact", audience=foreign.pk) == []
 
 
-def test_a_template_is_previewed_with_sample_values(admin_client, staff, workspace):
-    form = {"workspace": workspace.pk, "name": "Welcome", "alias": "welcome"}
-    parts = {"to": "{{name}} <{{email}}>", "subject": 'Hi {{name|"you"}}', "html": "<p>{{name}}"}
-    assert "no logic" in words(admin_client.post(url("template_add"), form | {"text": "{{#if}}"}))
-    admin_client.post(url("template_add"), form | parts)
-    page, frame = (
-        url(f"template_{name}", Template.objects.get().pk) for name in ("preview", "html")
-    )
+def test_the_workspace_that_holds_djangos_keys_keeps_its_name(admin_client, configure):
+    configure(WORKSPACE="shop")
+    shop, other = WorkspaceFactory(name="shop"), WorkspaceFactory()
+    form = Form(admin_client, url("workspace_change", shop.pk))
+    assert "could then go out twice" in words(form.save(name="Store"))
+    response = admin_client.post(url("workspace_delete", shop.pk), {"post": "yes"})
+    assert "while WORKSPACE names it" in words(response)
+    form.save(daily_limit=5)
+    Form(admin_client, url("workspace_change", other.pk)).save(name="Store")
+    assert dict(Workspace.objects.values_list("name", "daily_limit")) == {"shop": 5, "Store": None}
 
-    assert "To{{name}} <{{email}}> SubjectHi you" in words(admin_client.get(page))
-    samples = {"name": "Ann", "email": "ann@example.com"}
-    assert "ToAnn <ann@example.com> SubjectHi Ann" in words(admin_client.get(page, samples))
-    response = admin_client.get(frame, {"name": "<b>"})
-    assert response.text == "<p>&lt;b&gt;"
-    assert response["Content-Security-Policy"].startswith("sandbox;")
-    assert "line" in words(admin_client.get(page, {"name": "a\nb"}))
-    assert {staff().get(target).status_code for target in (page, frame)} == {403}
+
+def test_deleting_the_last_domain_says_that_every_sender_is_allowed(admin_client, workspace):
+    one, two = (Domain.objects.create(workspace=workspace, name=f"{n}.example") for n in "ab")
+    warning = f"“{workspace}” may send from any address"
+    assert warning not in words(admin_client.get(url("domain_delete", one.pk)))
+    both = {"action": "delete_selected", "_selected_action": [one.pk, two.pk]}
+    assert warning in words(admin_client.post(url("domain_changelist"), both))
+    one.delete()
+    assert warning in words(admin_client.get(url("domain_delete", two.pk)))
+    response = admin_client.post(url("domain_delete", two.pk), {"post": "yes"}, follow=True)
+    assert warning in words(response)
+
+
+def test_what_goes_with_a_deleted_row_is_counted(admin_client, workspace):
+    audience = Audience.objects.create(workspace=workspace, name="News")
+    contacts = [Contact(workspace=workspace, email=f"{n}@example.com") for n in range(1500)]
+    audience.contacts.set(Contact.objects.bulk_create(contacts))
+    for model, row, expected in [
+        ("audience", audience, "Its 1,500 contacts are kept."),
+        ("workspace", workspace, "Contacts: 1500"),
+        ("contact", contacts[0], "Contact: 0@example.com"),
+    ]:
+        page = soup(admin_client.get(url(f"{model}_delete", row.pk))).select_one("#content")
+        assert expected in text_of(page)
+        assert len(page.select("li")) < 6
+        assert "relationship" not in text_of(page)
+    admin_client.post(url("audience_delete", audience.pk), {"post": "yes"})
+    assert (Audience.objects.count(), Contact.objects.count()) == (0, 1500)

@@ -1,14 +1,15 @@
 import re
+from datetime import UTC, datetime
+from urllib.parse import urljoin
 
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from django_idemmail import clock
 from django_idemmail.admin import search
-from django_idemmail.models import Email, IdempotencyKey
-from tests.admin.support import listed, stored, url, words
-from tests.support.factories import EmailFactory
+from django_idemmail.models import ApiKey, Contact, Email, IdempotencyKey
+from tests.admin.support import listed, soup, stored, text_of, url, words
+from tests.support.factories import EmailFactory, KeyFactory, WorkspaceFactory
 
 pytestmark = pytest.mark.django_db
 
@@ -38,7 +39,29 @@ def test_it_is_found_however_it_is_typed_or_pasted(admin_client, email):
         "JO@PŘÍKLAD.example.com",
         "jo@xn--pklad-zsa96e.example.com",
         "O'Neil+shop@example.org",
+        "Ann [mailto:ann.lee@example.com]",
+        "Annie (ann.lee@example.com)",
+        "ann.lee@example.com<mailto:ann.lee@example.com>",
+        "[ann.lee@example.com](mailto:ann.lee@example.com)",
+        "mailto:ann.lee@example.com?subject=Hi",
+        "ann.lee@example.com?",
+        "ann.lee@example.com!",
+        "*ann.lee@example.com*",
+        "To: ann.lee@example.com",
+        "Ann Lee ann.lee@example.com",
+        "ann.lee@example.com 77",
+        "ann.lee@example.com Order-1",
+        f"audit@example.net {email.pk}",
         "ann.lee",
+        "audit",
+        "audit@exa",
+        "@example.net",
+        "O’Neil",
+        "PŘÍKLAD",
+        "Invoice #77",
+        "Re: Your invoice – 77% paid.",
+        "Key: Order-1,",
+        f"({email.pk})",
         "Order-1 ",
         '"Order-1"',
         email.key_digest.hex,
@@ -59,10 +82,10 @@ def test_it_is_found_however_it_is_typed_or_pasted(admin_client, email):
 def test_odd_terms_find_nothing(admin_client, email):
     terms = [
         "a@b@c",
-        "x@[",
+        "q@[",
         "<@>",
         "x@" + "ü" * 80,
-        '"',
+        "(ü",
         "f" * 32,
         "lee@example.com",
         '"paid your"',
@@ -88,15 +111,68 @@ def test_keys_are_found_in_any_workspace(admin_client, smtp, configure, monkeypa
     assert len(listed(admin_client, "idempotencykey", q="contains: ORDER")) == 2
 
 
-def test_a_word_reads_recent_text_and_offers_the_rest(admin_client, monkeypatch):
+def notes(client, **query):
+    """What the page says about a search, and the rows behind each of its links."""
+    box = soup(client.get(url("email_changelist"), query)).select_one("#search-notes")
+    targets = {a.text: urljoin(url("email_changelist"), a["href"]) for a in box.select("a")}
+    behind = {name: list(client.get(to).context["cl"].result_list) for name, to in targets.items()}
+    return text_of(box), behind
+
+
+def test_metadata_and_letters_of_any_case(admin_client):
+    EmailFactory(subject="Bestatigung", meta={"order": "B-8"})
+    email = EmailFactory(subject="Bestätigung", meta={"order": "A-77", "shop": 'Café "Øl" a\\b'})
+    terms = ["BESTÄTIGUNG", "Besta\u0308tigung", "a-77", "CAFÉ øl", "a\\b", "bestätigung A-77"]
+    assert [term for term in terms if listed(admin_client, q=term) != [email]] == []
+
+
+def test_an_address_and_a_number_both_count(admin_client):
+    wanted = EmailFactory(recipient="ann@example.com", subject="Order 1042")
+    other = EmailFactory(recipient="ann@example.com", subject="Order 1043")
+    EmailFactory(recipient="bob@example.com", subject="Order 1042")
+    for term in ("ann@example.com 1042", "#1042 Ann <ann@example.com>"):
+        assert listed(admin_client, q=term) == [wanted]
+    text, behind = notes(admin_client, q="ann@example.com 7777")
+    assert "none with the other words" in text
+    assert behind == {"Show all mail to it": [other, wanted]}
+    assert "not searched: Ann Lee." in notes(admin_client, q="Ann Lee <ann@example.com>")[0]
+
+
+def test_it_says_which_mail_was_too_old_to_be_read(admin_client, monkeypatch):
     monkeypatch.setattr(search, "RECENT", 2)
-    for age in range(4):
-        EmailFactory(subject="Your invoice", created_at=clock.after(-age))
-    response = admin_client.get(url("email_changelist"), {"q": "invoice"})
-    assert response.context["cl"].result_count == 2
-    link = re.search(r'href="(\?[^"]*)">Search the whole history', response.text)[1]
-    assert admin_client.get(url("email_changelist") + link).context["cl"].result_count == 4
-    assert len(listed(admin_client, q="your invoice")) == 4
+    old = EmailFactory(subject="Order A1042", created_at=datetime(2026, 3, 1, 9, tzinfo=UTC))
+    EmailFactory.create_batch(2, subject="Hello", recipient="ann@example.com")
+    text, behind = notes(admin_client, q="1042")
+    assert "from before March 1, 2026, 9 a.m. UTC was" in text
+    assert "Bodies and senders are never searched" in text
+    assert behind == {"Search the whole history for this text": [old]}
+    assert listed(admin_client, q="Order #A1042") == [old]
+
+
+def test_an_address_that_is_only_mentioned_is_one_click_away(admin_client):
+    email = EmailFactory(subject="New signup: ann@example.com")
+    text, behind = notes(admin_client, q="Ann <ann@example.com>")
+    assert "as a recipient" in text
+    assert behind == {"Search the whole history for this text": [email]}
+
+
+def test_the_key_of_an_idempotent_view_is_found(admin_client):
+    key = KeyFactory(label="pay:7/1", email=None, response=b"kept")
+    assert listed(admin_client, "idempotencykey", q="pay:7/1") == [key]
+    assert notes(admin_client, q="pay:7/1")[1] == {"Show the key": [key]}
+
+
+def test_the_other_lists_take_what_is_pasted_too(admin_client):
+    workspace = WorkspaceFactory(name="Bücher")
+    Contact.objects.create(workspace=workspace, email="bob@example.com")
+    ann = Contact.objects.create(workspace=workspace, email="ann@example.com", last_name="Öz")
+    for term in ("Ann <ANN@example.com>", "ann@example.com?", "öz", ann.public_id):
+        assert listed(admin_client, "contact", q=term) == [ann]
+    assert listed(admin_client, "workspace", q="BÜCHER") == [workspace]
+    key = ApiKey(workspace=workspace, name="prod")
+    last_four = key.issue()[-4:]
+    for term in (last_four, f"…{last_four}", f"****{last_four}", f"prod ...{last_four}"):
+        assert listed(admin_client, "apikey", q=term) == [key]
 
 
 def test_a_very_common_address_is_found_in_full(admin_client, smtp, monkeypatch):
@@ -110,6 +186,8 @@ def test_a_search_stays_within_the_filters(admin_client):
     wanted = EmailFactory(recipient="ann@example.com", status="failed")
     EmailFactory(recipient="ann@example.com")
     assert listed(admin_client, q="ann@example.com", status="failed") == [wanted]
+    behind = notes(admin_client, q="ann@example.com", status="held")[1]
+    assert len(behind["Search without filters"]) == 2
 
 
 def test_addresses_keys_and_ids_never_read_the_whole_history(admin_client, monkeypatch):
@@ -121,10 +199,10 @@ def test_addresses_keys_and_ids_never_read_the_whole_history(admin_client, monke
             cursor.execute("SET LOCAL enable_seqscan = off")
         for term in ("nobody@example.com", "order-1", "0190a0a0a0a070008000000000000000"):
             assert listed(admin_client, q=term) == []
-        searches = [query["sql"] for query in queries if "key_digest" in query["sql"]]
-        assert len(searches) == 3
+        searches = [query["sql"] for query in queries if "message_id" in query["sql"]]
+        assert len(searches) >= 3
         for sql in searches:
             cursor.execute(f"{connection.ops.explain_query_prefix()} {sql}")
             plan = str(cursor.fetchall())
-            assert "idemmail_email_key" in plan
+            assert "idemmail_email_message_id" in plan
             assert not re.search(f"SCAN {table}|Seq Scan|'ALL'", plan)

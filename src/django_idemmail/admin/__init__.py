@@ -2,10 +2,11 @@ from django.contrib import admin
 
 from django_idemmail import models
 from django_idemmail.admin.api_keys import ApiKeyAdmin
+from django_idemmail.admin.contacts import AudienceAdmin, ContactAdmin
 from django_idemmail.admin.emails import EmailAdmin
 from django_idemmail.admin.keys import IdempotencyKeyAdmin
 from django_idemmail.admin.overview import OverviewAdmin
-from django_idemmail.admin.resources import AudienceAdmin, ContactAdmin, DomainAdmin
+from django_idemmail.admin.resources import DomainAdmin
 from django_idemmail.admin.templates import TemplateAdmin
 from django_idemmail.admin.workspaces import WorkspaceAdmin
 

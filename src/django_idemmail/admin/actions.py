@@ -16,7 +16,7 @@ from django.urls import URLPattern
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from django_idemmail.admin.base import TEMPLATES, BaseAdmin
+from django_idemmail.admin.base import BaseAdmin
 from django_idemmail.database import Database
 from django_idemmail.exceptions import IdempotencyError
 
@@ -49,7 +49,6 @@ class Action:
 
 
 class ActionsAdmin(BaseAdmin):
-    change_form_template = f"{TEMPLATES}/form.html"
     decisions: Sequence[Action] = ()
     version_field = "created_at"
     """A time that differs whenever an action has come to apply anew."""
@@ -91,9 +90,6 @@ class ActionsAdmin(BaseAdmin):
             if applies.get(f"can_{action.name}")
         ]
 
-    def describe(self, row: Any) -> str:
-        return str(row)
-
     def after_action_url(self, request: HttpRequest, row: Any) -> str:
         return self.url(self.model, "change", row.pk)
 
@@ -120,19 +116,19 @@ class ActionsAdmin(BaseAdmin):
             return HttpResponseRedirect(back)
         more, rows = len(rows) > MOST_AT_ONCE, rows[:MOST_AT_ONCE]
         target = self.url(self.model, action.name, *filter(None, [pk]))
-        return self.page(
-            request,
-            "confirm",
-            title=action.label,
-            action=action,
-            listed=[self.describe(row) for row in rows[:_LISTED]],
-            unlisted=max(len(rows) - _LISTED, 0),
-            limit=MOST_AT_ONCE if more else None,
-            some_left_out=not pk and selected.exclude(action.applies()).exists(),
-            seen=" ".join(map(self._version, rows)),
-            target=f"{target}?{request.GET.urlencode()}",
-            back=back,
-        )
+        context = {
+            "action": action,
+            "listed": [self.describe(row) for row in rows[:_LISTED]],
+            "unlisted": max(len(rows) - _LISTED, 0),
+            "limit": MOST_AT_ONCE if more else None,
+            "some_left_out": not pk and selected.exclude(action.applies()).exists(),
+            "seen": " ".join(map(self._version, rows)),
+            "target": f"{target}?{request.GET.urlencode()}",
+            "back": back,
+        }
+        if pk:
+            return self.form_page(request, pk, "confirm", **context)
+        return self.list_page(request, "confirm", **context)
 
     def _act(self, request: HttpRequest, action: Action, pk: UUID | None) -> HttpResponse:
         seen = set(request.POST.get("seen", "").split())

@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.debug import sensitive_variables
 
 from django_idemmail.admin.actions import Action, ActionsAdmin
-from django_idemmail.admin.base import badge
+from django_idemmail.admin.cells import badge, time_column
 from django_idemmail.admin.resources import ResourceAdmin
 from django_idemmail.models import ApiKey, Status
 
@@ -24,11 +24,17 @@ REVOKE = Action(
 
 
 class ApiKeyAdmin(ActionsAdmin, ResourceAdmin):
-    list_display = ["name", "state", "workspace", "scope", "hint", "last_used_at", "created_at"]
-    readonly_fields = ["state", "hint", "last_used_at", "revoked_at"]
-    search_fields = ["name", "=last_four"]
+    list_display = ["name", "state", "workspace", "scope", "hint", "last_used", "created"]
+    readonly_fields = ["state", "hint", "last_used", "revoked"]
+    search_fields = ["name", "last_four"]
     decisions = [REVOKE]
     actions = [REVOKE.for_selection()]
+
+    last_used = time_column("last_used_at", _("last used"))
+    revoked = time_column("revoked_at", _("revoked"))
+
+    def describe(self, row: ApiKey) -> str:
+        return f"{row.name} …{row.last_four} ({row.workspace})"
 
     def has_revoke_permission(self, request: HttpRequest, obj: ApiKey | None = None) -> bool:
         return self.has_change_permission(request, obj)
@@ -42,7 +48,7 @@ class ApiKeyAdmin(ActionsAdmin, ResourceAdmin):
 
     def response_add(self, request: HttpRequest, obj: Any, *args: Any, **kw: Any) -> HttpResponse:
         # No redirect: a message would leave the secret in a cookie or in the session table.
-        return self.page(request, "new_api_key", title=obj.name, api_key=obj)
+        return self.form_page(request, None, "new_api_key", api_key=obj)
 
     @admin.display(description=_("state"))
     def state(self, key: ApiKey) -> str:

@@ -1,22 +1,30 @@
 """What all of these pages share."""
 
 from collections.abc import Callable
-from typing import Any
+from copy import copy
+from typing import TYPE_CHECKING, Any
 
-from django.contrib import admin
+from django.apps import apps
+from django.contrib import admin, messages
 from django.contrib.admin.views.main import PAGE_VAR
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
 from django.db.models import Model, QuerySet
-from django.http import Http404, HttpRequest
-from django.template.response import TemplateResponse
+from django.http import Http404, HttpRequest, QueryDict
 from django.urls import URLPattern, path, reverse
-from django.utils.html import format_html
 from django.utils.http import urlencode
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
+from django_idemmail.admin import cells, search
 from django_idemmail.admin.paging import CappedPaginator
+from django_idemmail.admin.terms import LONGEST_TERM, Term
 from django_idemmail.database import Database
+
+if TYPE_CHECKING or not apps.is_installed("unfold"):
+    from django.contrib.admin import ModelAdmin
+else:  # Its templates work only with its own widgets.
+    from unfold.admin import ModelAdmin
 
 TEMPLATES = "admin/django_idemmail"
 
@@ -25,14 +33,14 @@ def permitted(request: HttpRequest, codename: str) -> bool:
     return request.user.has_perm(f"django_idemmail.{codename}")
 
 
-def badge(kind: str, label: object) -> str:
-    return format_html('<span class="idem-badge idem-{}">{}</span>', kind, label)
-
-
-class BaseAdmin(admin.ModelAdmin):
+class BaseAdmin(ModelAdmin):
     change_list_template = f"{TEMPLATES}/list.html"
+    change_form_template = f"{TEMPLATES}/form.html"
+    object_history_template = f"{TEMPLATES}/log.html"
     show_full_result_count = False
     show_facets = admin.ShowFacets.NEVER
+
+    created = cells.time_column("created_at", gettext_lazy("created"))
 
     class Media:
         css = {"all": ["django_idemmail/admin.css"]}
@@ -54,6 +62,21 @@ class BaseAdmin(admin.ModelAdmin):
         # Django allows any lookup on a model's own columns: `?content__regex=` would read mail.
         return any(lookup == getattr(one, "parameter_name", None) for one in self.list_filter)
 
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        if len(search_term) > LONGEST_TERM:
+            text = _("A search can have at most %(count)d characters.")
+            self.message_user(request, text % {"count": LONGEST_TERM}, messages.ERROR)
+            return queryset.none(), False
+        if not (term := Term(search_term)).text:
+            return queryset, False
+        found = vars(request)["idemmail_found"] = self.find(queryset, term)
+        return found.rows, False
+
+    def find(self, rows: QuerySet[Any], term: Term) -> search.Found:
+        return search.find_in(rows, term, self.search_fields)
+
     def url(self, model: type[Model], page: str = "changelist", *args: object, **query: Any) -> str:
         name = f"admin:django_idemmail_{model._meta.model_name}_{page}"
         url = reverse(name, args=args, current_app=self.admin_site.name)
@@ -71,16 +94,33 @@ class BaseAdmin(admin.ModelAdmin):
             raise Http404(_("It does not exist, or has been purged."))
         return found
 
-    def page(self, request: HttpRequest, template: str, /, **context: Any) -> TemplateResponse:
-        request.current_app = self.admin_site.name
-        common = {
-            **self.admin_site.each_context(request),
-            "opts": self.opts,
-            "media": self.media,
-            "has_view_permission": self.has_view_permission(request),
-            "original": context["title"],
-        }
-        return TemplateResponse(request, f"{TEMPLATES}/{template}.html", common | context)
+    def describe(self, row: Any) -> str:
+        """Tells a row from the others, where a person confirms something."""
+        return str(row)
+
+    def list_page(self, request: HttpRequest, template: str, /, **context: Any) -> Any:
+        """A page in place of the list, with the context that the site's theme gives to lists."""
+        response = self.changelist_view(_as_get(request))
+        return _retold(response, template, context | {"frame": f"{TEMPLATES}/list_frame.html"})
+
+    def form_page(self, request: HttpRequest, pk: Any, template: str, /, **context: Any) -> Any:
+        """The same in place of a row's form or, without a `pk`, of the form that adds one."""
+        response = self.changeform_view(_as_get(request), pk and str(pk))
+        return _retold(response, template, context | {"frame": f"{TEMPLATES}/form_frame.html"})
+
+
+def _as_get(request: HttpRequest) -> HttpRequest:
+    """So that Django's view shows its page, and does not take what was posted for its own."""
+    reading = copy(request)
+    reading.method, reading.POST = "GET", QueryDict()
+    return reading
+
+
+def _retold(response: Any, template: str, context: dict[str, Any]) -> Any:
+    if response.status_code == 200:  # Django redirects if the row is gone.
+        response.template_name = f"{TEMPLATES}/{template}.html"
+        response.context_data.update(context)
+    return response
 
 
 class ReadOnlyAdmin(BaseAdmin):

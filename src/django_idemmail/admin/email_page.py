@@ -10,8 +10,8 @@ from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_variables
 
 from django_idemmail import clock, monitoring
-from django_idemmail.admin import sandbox, timeline
-from django_idemmail.admin.base import permitted
+from django_idemmail.admin import cells, sandbox, timeline
+from django_idemmail.admin.base import TEMPLATES, permitted
 from django_idemmail.admin.content import Preview, Unreadable
 from django_idemmail.admin.history import HistoryAdmin
 from django_idemmail.database import Database
@@ -23,6 +23,9 @@ _TEXT_SHOWN = 100_000
 
 
 class EmailPage(HistoryAdmin):
+    change_form_template = f"{TEMPLATES}/email.html"
+    fieldsets = [(None, {"fields": []})]
+
     def get_urls(self) -> list[URLPattern]:
         return [
             self.route("<uuid:pk>/preview/", self.preview_view, "preview"),
@@ -35,44 +38,43 @@ class EmailPage(HistoryAdmin):
         return permitted(request, "view_email_content")
 
     @sensitive_variables()
-    def change_view(
-        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
-    ) -> HttpResponse:
-        email = self.get_object(request, object_id)
-        if email is None or request.method == "POST":  # Django has its answers to both.
-            return super().change_view(request, object_id)
-        if not self.has_view_permission(request, email):
-            raise PermissionDenied
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kw: Any) -> Any:
+        email = context["original"]
+        context.update(
+            title=email.subject or _("(no subject)"),
+            subtitle=None,
+            email=email,
+            meta=sorted((email.meta or {}).items()),
+            time_format=cells.time_format(),
+            **self._about_delivery(request, email),
+            **self._about_key(request, email),
+            **self._about_content(request, email),
+        )
+        return super().render_change_form(request, context, *args, **kw)
+
+    def _about_delivery(self, request: HttpRequest, email: Email) -> dict[str, Any]:
         db = Database()
         row = db.rows(Email).filter(pk=email.pk)
         related = self.get_queryset(request).order_by("created_at")
         forwards = list(related.filter(original=email)[: _RELATED_LISTED + 1])
         namesakes = related.filter(key_digest=email.key_digest).exclude(pk=email.pk).reverse()
-        return self.page(
-            request,
-            "email",
-            title=email.subject or _("(no subject)"),
-            email=email,
-            standing=timeline.standing(email),
-            buttons=self.buttons(request, email),
-            timeline=timeline.Timeline(db, email),
-            recipients=timeline.recipients(email),
-            overdue=row.filter(monitoring.overdue()).exists(),
-            workspace=email.workspace_id
+        return {
+            "standing": timeline.standing(email),
+            "timeline": timeline.Timeline(db, email),
+            "recipients": timeline.recipients(email),
+            "overdue": row.filter(monitoring.overdue()).exists(),
+            "workspace": email.workspace_id
             and db.rows(Workspace).filter(pk=email.workspace_id).first(),
-            forwarded=email.original_id and related.filter(pk=email.original_id).first(),
-            forwards=forwards[:_RELATED_LISTED],
-            more_forwards=len(forwards) > _RELATED_LISTED,
-            namesakes=list(namesakes[:_RELATED_LISTED]) if email.key_digest else [],
-            **self._about_key(request, db, email),
-            **self._about_content(request, email),
-            **(extra_context or {}),
-        )
+            "forwarded": email.original_id and related.filter(pk=email.original_id).first(),
+            "forwards": forwards[:_RELATED_LISTED],
+            "more_forwards": len(forwards) > _RELATED_LISTED,
+            "namesakes": list(namesakes[:_RELATED_LISTED]) if email.key_digest else [],
+        }
 
-    def _about_key(self, request: HttpRequest, db: Database, email: Email) -> dict[str, Any]:
+    def _about_key(self, request: HttpRequest, email: Email) -> dict[str, Any]:
         if email.key_digest is None:
             return {}
-        keys = db.rows(IdempotencyKey).filter(pk=email.key_digest, email=email)
+        keys = Database().rows(IdempotencyKey).filter(pk=email.key_digest, email=email)
         live = keys.exclude(expires_at__lte=clock.now())
         key = live.values("expires_at", releasable=decisions.key_releasable()).first()
         may_release = permitted(request, "view_idempotencykey") and permitted(

@@ -12,9 +12,11 @@ from django.utils.translation import gettext_lazy as _
 
 from django_idemmail import monitoring
 from django_idemmail.admin import filters, search, timeline
-from django_idemmail.admin.base import badge, permitted
+from django_idemmail.admin.base import permitted
+from django_idemmail.admin.cells import badge, cut
 from django_idemmail.admin.email_actions import EMAIL_ACTIONS
 from django_idemmail.admin.email_page import EmailPage
+from django_idemmail.admin.terms import Term
 from django_idemmail.database import Database
 from django_idemmail.models import Email, KeyKind
 
@@ -25,17 +27,13 @@ _LISTED = (
 _KINDS = dict(KeyKind.choices)
 
 
-def _cut(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 1]}…"
-
-
 class EmailList(ChangeList):
     def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> QuerySet[Any]:
         return super().get_queryset(request, exclude_parameters).only(*_LISTED)
 
 
 class EmailAdmin(EmailPage):
-    list_display = ["state", "title", "to", "key_used", "created_at"]
+    list_display = ["state", "title", "to", "key_used", "created"]
     list_display_links = ["title"]
     list_filter = [
         filters.StatusFilter,
@@ -46,14 +44,16 @@ class EmailAdmin(EmailPage):
         filters.RepeatedFilter,
     ]
     ordering = ["-created_at"]
-    search_help_text = _("Recipient, key, id, Message-ID or subject")
-    find = staticmethod(search.find_emails)
+    search_help_text = _("Recipient, subject, key, id or metadata")
     decisions = EMAIL_ACTIONS
     actions = [action.for_selection() for action in decisions]
     version_field = "queued_at"
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Email]:
         return super().get_queryset(request).defer("content")
+
+    def find(self, rows: QuerySet[Any], term: Term) -> search.Found:
+        return search.find_emails(rows, term)
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
         return EmailList
@@ -88,19 +88,19 @@ class EmailAdmin(EmailPage):
 
     @admin.display(description=_("subject"))
     def title(self, email: Email) -> str:
-        return _cut(email.subject.strip(), 90) or gettext("(no subject)")
+        return cut(email.subject.strip(), 90) or gettext("(no subject)")
 
     @admin.display(description=_("to"))
     def to(self, email: Email) -> str:
-        shown = _cut(email.recipient, 40)
+        shown = cut(email.recipient, 40)
         if (more := sum(map(len, email.addresses.values())) - 1) > 0:
-            return format_html('{} <span class="quiet">+{}</span>', shown, more)
+            return format_html('{} <span class="idem-quiet">+{}</span>', shown, more)
         return shown
 
     @admin.display(description=_("key"))
     def key_used(self, email: Email) -> str | None:
         if email.key_kind in (KeyKind.EXPLICIT, KeyKind.METADATA):
-            return format_html("<code>{}</code>", _cut(email.key_label, 40))
+            return format_html("<code>{}</code>", cut(email.key_label, 40))
         if email.key_kind:
-            return format_html('<span class="quiet">{}</span>', _KINDS[email.key_kind])
+            return format_html('<span class="idem-quiet">{}</span>', _KINDS[email.key_kind])
         return None

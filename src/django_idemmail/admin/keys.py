@@ -9,12 +9,14 @@ from django.utils.translation import gettext_lazy as _
 from django_idemmail import clock
 from django_idemmail.admin import filters, search
 from django_idemmail.admin.actions import Action
-from django_idemmail.admin.base import badge, permitted
+from django_idemmail.admin.base import permitted
+from django_idemmail.admin.cells import badge, time_column
 from django_idemmail.admin.history import HistoryAdmin
+from django_idemmail.admin.terms import Term
 from django_idemmail.delivery import decisions
 from django_idemmail.models import Email, IdempotencyKey, Status
 
-_COLUMNS = ("name", "state", "kind", "workspace", "held_for", "expires_at")
+_COLUMNS = ("name", "state", "kind", "workspace", "held_for", "expires")
 
 RELEASE = Action(
     "release",
@@ -34,16 +36,20 @@ class IdempotencyKeyAdmin(HistoryAdmin):
     list_display = _COLUMNS
     list_filter = [filters.KindFilter, filters.WorkspaceFilter]
     list_select_related = ["workspace"]
-    fields = readonly_fields = (*_COLUMNS, "created_at", "id")
+    fields = readonly_fields = (*_COLUMNS, "created", "id")
     ordering = ["-created_at"]
     search_help_text = _("Key, digest or an email's id")
-    find = staticmethod(search.find_keys)
     decisions = [RELEASE]
     actions = [RELEASE.for_selection()]
+
+    expires = time_column("expires_at", _("expires"))
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[IdempotencyKey]:
         keys = super().get_queryset(request).defer("response")
         return keys.annotate(answered=Q(response__isnull=False))
+
+    def find(self, rows: QuerySet[Any], term: Term) -> search.Found:
+        return search.find_keys(rows, term)
 
     def has_release_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return permitted(request, "release_idempotencykey")
@@ -67,8 +73,8 @@ class IdempotencyKeyAdmin(HistoryAdmin):
         return badge(Status.QUEUED, _("Under way"))
 
     @admin.display(description=_("email"))
-    def held_for(self, key: IdempotencyKey) -> str | None:
+    def held_for(self, key: IdempotencyKey) -> str:
         if key.email_id is None:
-            return None
+            return self.get_empty_value_display()
         url = self.url(Email, "change", key.email_id)
         return format_html('<a href="{}">{}</a>', url, _("View email"))

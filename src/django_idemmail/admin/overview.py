@@ -2,11 +2,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern
 from django.utils.translation import gettext as _
 
 from django_idemmail import monitoring
+from django_idemmail.admin import cells
 from django_idemmail.admin.base import ReadOnlyAdmin, permitted
 from django_idemmail.database import Database
 from django_idemmail.models import Status
@@ -17,8 +19,13 @@ _THINNEST_BAR = 2
 
 
 class OverviewAdmin(ReadOnlyAdmin):
+    show_full_result_count = True  # Or a theme would head the page with "0 results".
+
     def get_urls(self) -> list[URLPattern]:
         return [self.route("", self.overview_view, "changelist")]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return super().get_queryset(request).none()
 
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return permitted(request, "view_email")
@@ -27,14 +34,11 @@ class OverviewAdmin(ReadOnlyAdmin):
         if not self.has_view_permission(request):
             raise PermissionDenied
         report = monitoring.report(Database())
-        return self.page(
+        return self.list_page(
             request,
             "overview",
             title=_("Overview"),
-            # Django's list template makes its breadcrumbs of the one, and an inline style
-            # without the other.
-            cl={"opts": self.opts},
-            actions_on_top=True,
+            time_format=cells.time_format(),
             report=report,
             warnings=report.attention.warnings(),
             figures=list(_figures(report)),

@@ -1,23 +1,25 @@
 """What a workspace owns, for the HTTP API."""
 
 from typing import Any
-from uuid import UUID
 
 from django import forms
-from django.contrib import admin
-from django.db.models import Count, Q, QuerySet
+from django.contrib import admin, messages
 from django.http import HttpRequest
 from django.utils.html import format_html
+from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from django_idemmail.admin import filters
 from django_idemmail.admin.base import BaseAdmin
+from django_idemmail.admin.forms import EditForm
 from django_idemmail.database import Database
-from django_idemmail.models import Audience, Contact, Workspace
+from django_idemmail.models import Contact, Domain, Workspace
 
 
 class ApiAdmin(BaseAdmin):
     """Stays out of the menu until there is a workspace, as on a site that uses only the backend."""
+
+    form = EditForm
 
     def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
         perms = super().get_model_perms(request)
@@ -37,12 +39,22 @@ class ApiAdmin(BaseAdmin):
         ]
         obj.save(update_fields=changed if change else None)
 
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """What goes with the rows is counted, where Django would give each a line."""
+        _lines, counts, lacking, protected = super().get_deleted_objects(objs, request)
+        counts.pop(str(Contact.audiences.through._meta.verbose_name_plural), None)
+        lines = [f"{capfirst(self.opts.verbose_name)}: {self.describe(row)}" for row in objs]
+        return lines, counts, lacking, protected
+
 
 class ResourceAdmin(ApiAdmin):
     list_filter = [filters.WorkspaceFilter]
     list_select_related = ["workspace"]
     ordering = ["-pk"]
     search_fields = ["name"]
+
+    def describe(self, row: Any) -> str:
+        return f"{row} ({row.workspace})"
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return ["api_id", *self.readonly_fields] if obj else []
@@ -71,60 +83,13 @@ def _offer_own(field: Any, owner: Any) -> None:
 
 
 class DomainAdmin(ResourceAdmin):
-    list_display = ["name", "workspace", "created_at"]
+    list_display = ["name", "workspace", "created"]
 
-
-class AudienceAdmin(ResourceAdmin):
-    list_display = ["name", "workspace", "contacts", "created_at"]
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Audience]:
-        return super().get_queryset(request).annotate(contact_count=Count("contacts"))
-
-    @admin.display(description=_("contacts"), ordering="contact_count")
-    def contacts(self, audience: Any) -> str:
-        url = self.url(Contact, audience=audience.pk)
-        return format_html('<a href="{}">{}</a>', url, audience.contact_count)
-
-
-class AudienceFilter(filters.Filter):
-    """Reached from an audience's count of contacts."""
-
-    title = _("audience")
-    parameter_name = "audience"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> filters.Choices:
-        return [(value, _("The chosen audience")) for value in filter(None, [self.value()])]
-
-    def condition(self, value: str) -> Q:
-        return Q(audiences=UUID(value))
-
-
-class SubscriptionFilter(filters.Filter):
-    title = _("subscription")
-    parameter_name = "unsubscribed"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> filters.Choices:
-        return [("no", _("Subscribed")), ("yes", _("Unsubscribed"))]
-
-    def condition(self, value: str) -> Q:
-        return Q(unsubscribed={"yes": True, "no": False}[value])
-
-
-class ContactForm(forms.ModelForm):
-    def clean(self) -> None:
-        super().clean()
-        workspace = self.cleaned_data.get("workspace")
-        audiences = self.cleaned_data.get("audiences", ())
-        if workspace and any(one.workspace_id != workspace.pk for one in audiences):
-            self.add_error("audiences", _("Choose audiences of this workspace."))
-
-
-class ContactAdmin(ResourceAdmin):
-    form = ContactForm
-    list_display = ["email", "first_name", "last_name", "workspace", "subscribed", "created_at"]
-    list_filter = [filters.WorkspaceFilter, SubscriptionFilter, AudienceFilter]
-    search_fields = ["email", "first_name", "last_name"]
-
-    @admin.display(description=_("subscribed"), boolean=True)
-    def subscribed(self, contact: Contact) -> bool:
-        return not contact.unsubscribed
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        """Django asks this before it shows its question, and again before it deletes."""
+        staying = Database().rows(Domain).exclude(pk__in=[domain.pk for domain in objs])
+        for workspace in dict.fromkeys(domain.workspace for domain in objs):
+            if not staying.filter(workspace=workspace).exists():
+                text = _("With its last domain gone, “%(name)s” may send from any address.")
+                self.message_user(request, text % {"name": workspace}, messages.WARNING)
+        return super().get_deleted_objects(objs, request)

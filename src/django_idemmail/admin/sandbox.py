@@ -24,11 +24,19 @@ def _confined(response: HttpResponse) -> HttpResponse:
     return response
 
 
-def preview(html: str) -> HttpResponse:
+def inert(html: str) -> str:
     # Of two attributes the first counts, so links keep their look but lead nowhere.
-    inert = _LINK.sub(r'<\1 href="about:blank" target="_blank"', _REACHES_OUT.sub("<wbr", html))
-    body = inert.encode(errors="replace")
+    return _LINK.sub(r'<\1 href="about:blank" target="_blank"', _REACHES_OUT.sub("<wbr", html))
+
+
+def page(html: str) -> HttpResponse:
+    """Other people's HTML in it must be `inert()`."""
+    body = html.encode(errors="replace")
     return _confined(HttpResponse(body, content_type="text/html; charset=utf-8"))
+
+
+def preview(html: str) -> HttpResponse:
+    return page(inert(html))
 
 
 def download(data: bytes, name: str, mimetype: str = "application/octet-stream") -> HttpResponse:

@@ -1,75 +1,115 @@
-"""The API's email templates, with a preview."""
+"""The API's email templates. The form previews what is typed, in a frame, without saving it."""
 
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
-from django.contrib import admin
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
 from django.urls import URLPattern
-from django.utils.html import escape, format_html
+from django.utils.html import format_html
+from django.utils.text import capfirst
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_idemmail import templating
 from django_idemmail.admin import sandbox
 from django_idemmail.admin.base import TEMPLATES
+from django_idemmail.admin.cells import time_column
+from django_idemmail.admin.forms import EditForm
 from django_idemmail.admin.resources import ResourceAdmin
 from django_idemmail.models import Template
 
+_SAMPLE = "sample-"
+_PLACEHOLDER = re.compile(r"\{\{[^{}]{0,300}\}\}")
+# Another engine's tags, and a placeholder that lacks a brace. Style sheets have none of these.
+_STRAY = re.compile(
+    r"\{%[^{}\n]{0,60}\}?|\{\{[^{}\s<]{0,40}\}?|\{ ?[\w.]{1,40} ?\}\}?|\*\|\w{1,40}\|\*"
+)
+
+
+class TemplateForm(EditForm):
+    def is_multipart(self) -> bool:
+        # The page posts the HTML twice, and URL encoding could take that past Django's limit.
+        return True
+
 
 class TemplateAdmin(ResourceAdmin):
-    change_form_template = f"{TEMPLATES}/form.html"
-    list_display = ["name", "alias", "workspace", "subject", "updated_at", "preview"]
+    form = TemplateForm
+    change_form_template = f"{TEMPLATES}/template.html"
+    list_display = ["name", "alias", "workspace", "subject", "updated", "preview"]
     search_fields = ["name", "alias", "subject"]
+
+    updated = time_column("updated_at", _("updated"))
 
     def get_urls(self) -> list[URLPattern]:
         return [
+            self.route("preview/", self.preview_view, "preview"),
             self.route("<uuid:pk>/preview/", self.preview_view, "preview"),
-            self.route("<uuid:pk>/preview/html/", self.html_view, "html"),
             *super().get_urls(),
         ]
 
-    def change_view(
-        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
-    ) -> HttpResponse:
-        context = {"buttons": [{"label": _("Preview"), "url": "../preview/"}]}
-        return super().change_view(request, object_id, form_url, context | (extra_context or {}))
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kw: Any) -> Any:
+        saved = context["original"]
+        context["preview_url"] = self.url(Template, "preview", *([saved.pk] if saved else []))
+        with suppress(templating.TemplateError):  # The form says what is wrong.
+            used = templating.variables_in(*_typed(request, saved or Template()).values())
+            context["samples"] = {name: request.POST.get(_SAMPLE + name, "") for name in used}
+        return super().render_change_form(request, context, *args, **kw)
 
-    def preview_view(self, request: HttpRequest, pk: UUID) -> HttpResponse:
-        template = self.viewable(request, pk)
-        title = gettext("Preview of %(name)s") % {"name": template.name}
-        try:
-            used = templating.variables_in(*template.parts.values())
-            shown = {part: _fill(request, template, part) for part in ("subject", "text")}
-        except templating.TemplateError as error:
-            return self.page(request, "template", title=title, template=template, problem=error)
-        for part in ("from_email", "to"):
-            shown[part] = getattr(template, part)
-            with suppress(templating.TemplateError):  # Until its variables make an address.
-                filled = _fill(request, template, part)
-                shown[part] = filled if isinstance(filled, str) else ", ".join(filled)
-        variables = [(name, request.GET.get(name, "")) for name in used]
-        return self.page(
-            request, "template", title=title, template=template, shown=shown, variables=variables
-        )
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        super().save_model(request, obj, form, change)
+        for warning in _warnings(obj.parts):
+            self.message_user(request, warning, messages.WARNING)
 
-    def html_view(self, request: HttpRequest, pk: UUID) -> HttpResponse:
+    def preview_view(self, request: HttpRequest, pk: UUID | None = None) -> HttpResponse:
+        if not (pk or self.has_add_permission(request)):
+            raise PermissionDenied
+        parts = _typed(request, self.viewable(request, pk) if pk else Template())
+        samples = {
+            name.removeprefix(_SAMPLE): value
+            for name, value in request.POST.items()
+            if name.startswith(_SAMPLE) and value
+        }
+        context: dict[str, Any] = {"warnings": list(_warnings(parts))}
         try:
-            return sandbox.preview(_fill(request, self.viewable(request, pk), "html"))
+            context |= {part: _shown(part, source, samples) for part, source in parts.items()}
+            context["html"] = sandbox.inert(context["html"])
         except templating.TemplateError as error:
-            return sandbox.preview(escape(error))
+            context["problem"] = error
+        return sandbox.page(render_to_string(f"{TEMPLATES}/template_preview.html", context))
 
     @admin.display(description=_("preview"))
     def preview(self, template: Template) -> str:
-        url = self.url(Template, "preview", template.pk)
-        return format_html('<a href="{}" class="viewlink">{}</a>', url, _("Preview"))
+        url = self.url(Template, "change", template.pk)
+        return format_html('<a href="{}#preview" class="viewlink">{}</a>', url, _("Preview"))
 
 
-def _fill(request: HttpRequest, template: Template, part: str) -> Any:
+def _typed(request: HttpRequest, saved: Template) -> dict[str, str]:
+    return {part: request.POST.get(part, source) for part, source in saved.parts.items()}
+
+
+def _warnings(parts: Mapping[str, str]) -> Iterator[str]:
+    for part, source in parts.items():
+        if stray := _STRAY.search(_PLACEHOLDER.sub(" ", source)):
+            text = gettext(
+                "%(field)s: “%(found)s” is not a variable, and reaches recipients as it is typed. "
+                "A variable looks like {{name}}."
+            )
+            field: Any = Template._meta.get_field(part)
+            yield text % {"field": capfirst(field.verbose_name), "found": stray[0]}
+
+
+def _shown(part: str, source: str, samples: Mapping[str, Any]) -> str:
     """A variable with neither a sample value nor a default stands for itself."""
-    source = getattr(template, part)
     used = templating.variables_in(source)
     variables = {name: "{{" + name + "}}" for name, required in used.items() if required}
-    variables |= {name: request.GET[name] for name in used if request.GET.get(name)}
-    return getattr(templating.fill({part: source}, variables), part)
+    try:
+        filled = getattr(templating.fill({part: source}, {**variables, **samples}), part)
+    except templating.InvalidAddress:  # Until its variables make an address.
+        return source
+    return filled if isinstance(filled, str) else ", ".join(filled)

@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.contrib import admin
+from django.core.exceptions import ValidationError
 from django.db.models import Count, OuterRef, QuerySet, Subquery
 from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
@@ -9,12 +10,33 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_idemmail import monitoring
+from django_idemmail.admin.forms import EditForm
 from django_idemmail.admin.resources import ApiAdmin
+from django_idemmail.conf import config
 from django_idemmail.database import Database
 from django_idemmail.models import Email, IdempotencyKey, Workspace
 
 
+def _holds_djangos_keys(*workspaces: Workspace) -> bool:
+    """Under another name, or once deleted, a new one would take its place, with no keys."""
+    named = Database().rows(Workspace).filter(name=config().workspace)
+    return named.filter(pk__in=[workspace.pk for workspace in workspaces]).exists()
+
+
+class WorkspaceForm(EditForm):
+    def clean_name(self) -> str:
+        if self.editing and "name" in self.changed_data and _holds_djangos_keys(self.instance):
+            raise ValidationError(
+                _(
+                    "The WORKSPACE setting names this workspace. Renaming it would lose the keys "
+                    "of Django's mail, which could then go out twice."
+                )
+            )
+        return self.cleaned_data["name"]
+
+
 class WorkspaceAdmin(ApiAdmin):
+    form = WorkspaceForm
     list_display = ["name", "credits", "daily_limit", "used_today", "emails_today"]
     ordering = ["name"]
     search_fields = ["name"]
@@ -35,12 +57,9 @@ class WorkspaceAdmin(ApiAdmin):
         fieldsets = [(None, {"fields": ["name"]}), (_("Limits of the API"), {"fields": limits})]
         return [*fieldsets, (_("Usage"), {"fields": self.readonly_fields})] if obj else fieldsets
 
-    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
-        # Credits are spent while the form is open, so "changed" must mean: by this person.
-        kwargs["show_hidden_initial"] = db_field.name == "credits"
-        return super().formfield_for_dbfield(db_field, request, **kwargs)
-
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        if _holds_djangos_keys(*objs):
+            return [], {}, set(), [gettext("The keys of Django's mail, while WORKSPACE names it")]
         # Django would load every email, content and all, to list what stands in the way.
         emails = Database().rows(Email).filter(workspace__in=[workspace.pk for workspace in objs])
         if emails.exists():
