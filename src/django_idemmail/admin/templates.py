@@ -1,6 +1,5 @@
 """The API's email templates. The form previews what is typed, in a frame, without saving it."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -25,11 +24,6 @@ from django_idemmail.admin.resources import ResourceAdmin
 from django_idemmail.models import Template
 
 _SAMPLE = "sample-"
-_PLACEHOLDER = re.compile(r"\{\{[^{}]{0,300}\}\}")
-# Another engine's tags, and a placeholder that lacks a brace. Style sheets have none of these.
-_STRAY = re.compile(
-    r"\{%[^{}\n]{0,60}\}?|\{\{[^{}\s<]{0,40}\}?|\{ ?[\w.]{1,40} ?\}\}?|\*\|\w{1,40}\|\*"
-)
 
 
 class TemplateForm(EditForm):
@@ -95,7 +89,7 @@ def _typed(request: HttpRequest, saved: Template) -> dict[str, str]:
 
 def _warnings(parts: Mapping[str, str]) -> Iterator[str]:
     for part, source in parts.items():
-        if stray := _STRAY.search(_PLACEHOLDER.sub(" ", source)):
+        if stray := templating.unsupported_syntax(source):
             text = gettext(
                 "%(field)s: “%(found)s” is not a variable, and reaches recipients as it is typed. "
                 "A variable looks like {{name}}."
