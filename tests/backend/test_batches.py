@@ -29,7 +29,7 @@ def test_each_message_is_settled_alone_and_the_error_comes_at_the_end(smtp):
 
 def test_after_throttling_a_retry_sends_just_the_rest(smtp):
     for n in range(10, 20):
-        smtp.fail("DOT", "454 throttled", matching=f"user{n}@", times=4)
+        smtp.fail("DOT", "454 throttled", matching=f"user{n}@", times=9)
     with idempotency_scope(digest="monday"), pytest.raises(DeliveryFailed, match="throttled"):
         connection().send_messages(digest(20))
     assert len(smtp.received) == 10

@@ -175,7 +175,7 @@ def test_an_error_is_classified_by_what_it_proves(use, configure, error, status)
     assert isinstance(raised.value, DeliveryFailed if status == "failed" else DeliveryUnknown)
     email = Email.objects.get()
     assert email.status == status
-    assert type(error).__name__ in email.events.get().detail
+    assert email.events.get().detail.startswith((type(error).__name__, "554 no"))
     assert not IdempotencyKey.objects.filter(expires_at=None).exists()
     assert send(key="k").replayed == (status == "unknown")
 

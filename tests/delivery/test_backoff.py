@@ -63,7 +63,7 @@ def test_waits_grow_to_an_hour_and_end_after_five_days(
 
 
 def test_a_long_retry_after_sets_the_next_attempt(provider, smtp, deliver_when_due):
-    provider.answer(reply(429, {"error": "Daily limit exceeded", "retry_after": 7200}))
+    provider.answer(reply(429, {"error": "Rate limit exceeded", "retry_after": 7200}))
     email = after_a_pass()
     assert 7100 < deliver_when_due(email) <= 7200
     assert (email.status, len(provider.requests), smtp.received) == ("sent", 2, [])

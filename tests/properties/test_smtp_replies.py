@@ -88,7 +88,8 @@ def test_the_verdict_is_true(server, faults, final, count, session):
         in_doubt = bool(saw_the_dot) and conduct in ("keeps", "drops")
         assert (outcome.verdict is Verdict.AMBIGUOUS) == in_doubt
         if outcome.verdict is Verdict.ACCEPTED:
-            taken = [one for one in RECIPIENTS[:count] if one not in outcome.refused]
+            missed = [*outcome.refused, *outcome.left_over]
+            taken = [one for one in RECIPIENTS[:count] if one not in missed]
             assert server.received[0].recipients == taken
         elif not in_doubt:
             assert not server.received

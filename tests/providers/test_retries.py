@@ -32,13 +32,21 @@ def test_an_explicit_key_is_passed_on_outside_the_mail(provider, make_backend, g
 
 
 def test_three_retries_with_full_jitter(provider, make_emailit, waits):
-    provider.otherwise = reply(429)
+    provider.otherwise = page(503)
     backend = make_emailit(fail_silently=True)
     assert backend.send_messages([message() for _ in range(40)]) == 0
     assert len(provider.requests) == 4 * 40
     for position, ceiling in enumerate([0.3, 0.6, 1.2]):
         drawn = waits[position::3]
         assert 0 <= min(drawn) < ceiling / 2 < max(drawn) <= ceiling
+
+
+def test_waiting_for_load_has_an_end(provider, make_emailit, waits):
+    provider.otherwise = reply(429, Retry_After="2")
+    assert make_emailit(fail_silently=True).send_messages([message()]) == 0
+    assert waits == [2] * 6
+    assert make_emailit(fail_silently=True, retry=False).send_messages([message()]) == 0
+    assert len(waits) == 6
 
 
 def test_waits_stop_growing_at_ten_seconds(provider, make_emailit, waits):
@@ -50,7 +58,7 @@ def test_waits_stop_growing_at_ten_seconds(provider, make_emailit, waits):
 
 @pytest.mark.parametrize(("retry", "attempts"), [(False, 1), ({"retries": 1}, 2)])
 def test_retry_as_an_option_and_as_a_setting(provider, make_backend, configure, retry, attempts):
-    provider.otherwise = reply(429)
+    provider.otherwise = page(503)
     make_backend(retry=retry, fail_silently=True).send_messages([message()])
     assert len(provider.requests) == attempts
     configure(RETRY=retry)

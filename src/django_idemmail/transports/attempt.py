@@ -1,9 +1,11 @@
 """One attempt: what a transport is given, and what it finds out."""
 
+import hashlib
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from functools import cached_property
 from smtplib import SMTPResponseException
+from typing import Any, Self
 
 from django.utils.encoding import force_str
 
@@ -27,7 +29,42 @@ class Envelope:
     """Attributes that a wrapped backend left on the message for the caller."""
     payload: bytes = b""
     """The request's body, once an HTTP service has prepared it."""
+    in_doubt: bool = False
+    """An earlier attempt under its key may have been accepted."""
+    most_recipients: int | None = None
+    """How many the service takes at once, if it has turned out to have a limit."""
     _mime: bytes | None = None
+
+    @property
+    def is_partial(self) -> bool:
+        return self.recipients != self.content.mailboxes()
+
+    def portion(self, mailboxes: list[str]) -> tuple[list[str], list[str]]:
+        """Those to ask for in one attempt, and the rest."""
+        count = self.most_recipients or len(mailboxes)
+        return mailboxes[:count], mailboxes[count:]
+
+    def after_refusal(self, refusal: "Outcome") -> "Outcome":
+        """Choose the next portion, if another may fare better."""
+        asked, unasked = self.portion(self.recipients)
+        if refusal.fault is Fault.RECIPIENT_LIMIT:  # The service does not say how many it takes.
+            if len(asked) < 2:
+                return Outcome.of(Fault.MESSAGE, refusal.error, reply=refusal.reply)
+            self.most_recipients = len(asked) // 2
+        elif unasked and refusal.refused and refusal.verdict is Verdict.REJECTED:
+            self.recipients, self.most_recipients = [*unasked, *asked], None
+            return Outcome.of(Fault.RECIPIENT_LIMIT, refusal.error)
+        return refusal
+
+    def attempt_key(self) -> str:
+        """The rest of an email's recipients must not pass for a repeat."""
+        asked = self.portion(self.recipients)[0]
+        if asked == self.content.mailboxes():
+            return self.key
+        return hashlib.sha256("\n".join([self.key, *asked]).encode()).hexdigest()
+
+    def has_header(self, name: str) -> bool:
+        return name.lower() in map(str.lower, self.content.headers)
 
     def mime(self) -> bytes:
         if self._mime is None:
@@ -64,6 +101,40 @@ class Verdict(StrEnum):
     AMBIGUOUS = "ambiguous"
 
 
+class Fault(Enum):
+    """What a service's answer is about, if it is not an acceptance."""
+
+    RECIPIENT = auto()
+    """No such user, or one whom the provider suppresses. No backup is asked."""
+    MESSAGE = auto()
+    POLICY = auto()
+    """Either this email or the account. It is the account if other emails meet the same."""
+    ACCOUNT = auto()
+    LOAD = auto()
+    CONNECTION_LIMIT = auto()
+    RECIPIENT_LIMIT = auto()
+    PASSING = auto()
+    OUTAGE = auto()
+    REPEAT = auto()
+    """The service knows the key. Unless that settles a doubt, nobody may send the email."""
+    UNKNOWN = auto()
+
+
+_VERDICTS = {
+    Fault.RECIPIENT: Verdict.REJECTED,
+    Fault.MESSAGE: Verdict.REJECTED,
+    Fault.POLICY: Verdict.REJECTED,
+    Fault.ACCOUNT: Verdict.DENIED,
+    Fault.LOAD: Verdict.DEFERRED,
+    Fault.CONNECTION_LIMIT: Verdict.BUSY,
+    Fault.RECIPIENT_LIMIT: Verdict.BUSY,
+    Fault.PASSING: Verdict.DEFERRED,
+    Fault.OUTAGE: Verdict.UNREACHABLE,
+    Fault.REPEAT: Verdict.BLOCKED,
+    Fault.UNKNOWN: Verdict.AMBIGUOUS,
+}
+
+
 @dataclass(frozen=True, slots=True)
 class Outcome:
     verdict: Verdict
@@ -76,6 +147,13 @@ class Outcome:
     provider_id: str = ""
     timed_out: bool = False
     """Finding this out took a whole timeout, which a waiting caller pays only once."""
+    fault: Fault | None = None
+    left_over: tuple[str, ...] = ()
+    """Mailboxes for which an accepted attempt had no room."""
+
+    @classmethod
+    def of(cls, fault: Fault, error: BaseException | None = None, **details: Any) -> Self:
+        return cls(_VERDICTS[fault], error, fault=fault, **details)
 
     @property
     def detail(self) -> str:
@@ -83,7 +161,8 @@ class Outcome:
 
     @property
     def refused_for_now(self) -> list[str]:
-        return [mailbox for mailbox, (code, _) in self.refused.items() if 400 <= code < 500]
+        deferred = [mailbox for mailbox, (code, _) in self.refused.items() if 400 <= code < 500]
+        return [*self.left_over, *deferred]
 
     def as_error(self, *, in_doubt: bool) -> DeliveryError:
         cls = DeliveryUnknown if in_doubt else DeliveryFailed

@@ -7,23 +7,27 @@ from typing import Any
 from django.utils import timezone
 
 from django_idemmail.exceptions import UnsupportedMessage
-from django_idemmail.transports.attempt import Verdict
+from django_idemmail.transports.attempt import Fault
 from django_idemmail.transports.http.backend import Complaint, HTTPTransport, as_text
 from django_idemmail.transports.http.fields import Attachment, Fields, refuse
 from django_idemmail.transports.http.reply import Reply, seconds_to_wait
 
 MOST_RECIPIENTS = 50
 _IN_PROGRESS = (409, "Idempotency key in progress")
-_VERDICTS = {
-    _IN_PROGRESS: Verdict.AMBIGUOUS,
-    (503, "Idempotency unavailable"): Verdict.UNREACHABLE,  # Documented as not processed.
-    (404, "Not Found"): Verdict.DENIED,  # Of the path; a missing template has its own code.
+_FAULTS = {
+    _IN_PROGRESS: Fault.UNKNOWN,
+    (503, "Idempotency unavailable"): Fault.OUTAGE,  # Documented as not processed.
+    (403, "Workspace not verified"): Fault.ACCOUNT,
+    (404, "Not Found"): Fault.ACCOUNT,  # Of the path.
+    (404, "Template not found"): Fault.MESSAGE,
+    (422, "Domain not verified"): Fault.POLICY,
+    (429, "Daily limit exceeded"): Fault.ACCOUNT,
 }
 _TRACKING = {"track_opens": "loads", "track_clicks": "clicks"}
 
 
 class EmailBackend(HTTPTransport):
-    supports = replace(HTTPTransport.supports, scheduling=True, metadata=True)
+    supports = replace(HTTPTransport.supports, scheduling=True, metadata=True, dialect="Emailit")
     default_base_url = "https://api.emailit.com"
     version = "v2"
     send_path = "/emails"
@@ -71,7 +75,7 @@ class EmailBackend(HTTPTransport):
         return Complaint(
             as_text(code),
             as_text(message, data.get("details"), data.get("validation_errors")),
-            _VERDICTS.get(kind),
+            _FAULTS.get(kind),
             1 if kind == _IN_PROGRESS else seconds_to_wait(data.get("retry_after")),
         )
 

@@ -1,11 +1,11 @@
 """What an exception proves about an email."""
 
 import errno
-import re
 import smtplib
 import socket
 import ssl
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
@@ -13,22 +13,36 @@ from django.utils.encoding import force_bytes
 from urllib3.exceptions import ConnectTimeoutError
 
 from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown
-from django_idemmail.transports.attempt import Outcome, Verdict
+from django_idemmail.transports.attempt import Fault, Outcome
+from django_idemmail.transports.replies import (
+    Stage,
+    all_refused,
+    http_fault,
+    refuses_a_connection_too_many,
+    smtp_refusal,
+)
 
-_NO_ROOM = re.compile(rb"too many .*connections|connections? limit", re.IGNORECASE)
+# By name, since a project may have none of the packages that they come from.
+_FAULTS_BY_CLASS = {
+    "ReadTimeoutError": Fault.UNKNOWN,
+    "RemoteDisconnected": Fault.UNKNOWN,
+    "AnymailRecipientsRefused": Fault.RECIPIENT,
+    "AnymailInvalidAddress": Fault.MESSAGE,
+    "AnymailSerializationError": Fault.MESSAGE,
+    "AnymailUnsupportedFeature": Fault.MESSAGE,
+    "ParamValidationError": Fault.MESSAGE,
+    "NoCredentialsError": Fault.ACCOUNT,
+}
 
 
 def timed_out(error: BaseException) -> bool:
     # smtplib and requests wrap the socket's error, but keep its words.
-    return isinstance(error, TimeoutError) or "timed out" in str(error)
+    by_name = any("Timeout" in name for name in class_names(error))
+    return by_name or "timed out" in str(error)
 
 
-def refuses_a_connection_too_many(code: int, text: bytes | str) -> bool:
-    return code // 100 == 4 and bool(_NO_ROOM.search(force_bytes(text)))
-
-
-def connection_outcome(error: BaseException) -> Outcome:
-    return Outcome(connection_verdict(error), error, timed_out=timed_out(error))
+def class_names(error: BaseException) -> set[str]:
+    return {cls.__name__ for cls in type(error).__mro__}
 
 
 def causes(error: BaseException, *, since: BaseException | None = None) -> Iterator[BaseException]:
@@ -44,78 +58,66 @@ def causes(error: BaseException, *, since: BaseException | None = None) -> Itera
         link = link.__cause__ or link.__context__
 
 
-def connection_verdict(error: BaseException) -> Verdict:
+def connection_outcome(error: BaseException) -> Outcome:
     """For an error while connecting, when nothing of the email can have been sent."""
-    if isinstance(error, smtplib.SMTPResponseException) and refuses_a_connection_too_many(
-        error.smtp_code, error.smtp_error
-    ):
-        return Verdict.BUSY
-    if isinstance(error, smtplib.SMTPAuthenticationError):
-        return Verdict.UNREACHABLE if 400 <= error.smtp_code < 500 else Verdict.DENIED
-    passing = (smtplib.SMTPResponseException, smtplib.SMTPServerDisconnected)
-    if isinstance(error, smtplib.SMTPException) and not isinstance(error, passing):
-        return Verdict.DENIED  # The server lacks STARTTLS or a way to log in.
-    if isinstance(error, ssl.SSLCertVerificationError | ImproperlyConfigured | UnicodeError):
-        return Verdict.DENIED
-    return Verdict.UNREACHABLE
+    return Outcome.of(_connection_fault(error), error, timed_out=timed_out(error))
 
 
-def sending_verdict(error: BaseException, *, since: BaseException | None = None) -> Verdict:
+def _connection_fault(error: BaseException) -> Fault:
+    if isinstance(error, smtplib.SMTPResponseException):
+        if refuses_a_connection_too_many(error.smtp_code, error.smtp_error):
+            return Fault.CONNECTION_LIMIT
+        for_good = isinstance(error, smtplib.SMTPAuthenticationError) and error.smtp_code >= 500
+        return Fault.ACCOUNT if for_good else Fault.OUTAGE
+    if isinstance(error, smtplib.SMTPServerDisconnected):
+        return Fault.OUTAGE
+    # With an SMTPException, the server lacks STARTTLS or a way to log in.
+    mistakes = (smtplib.SMTPException, ssl.SSLCertVerificationError, ImproperlyConfigured)
+    is_mistake = isinstance(error, mistakes) or not isinstance(error, OSError)
+    return Fault.ACCOUNT if is_mistake else Fault.OUTAGE
+
+
+def sending_outcome(error: BaseException, *, since: BaseException | None = None) -> Outcome:
     """For an error once sending has begun. Without proof that it was not accepted, it may be."""
     proofs = [proof for link in causes(error, since=since) if (proof := _proof(link))]
+    if not proofs and isinstance(error, DeliveryFailed):
+        return Outcome.of(Fault.MESSAGE, error)
     # A backend that retries by itself may be refused after an attempt that timed out.
-    return proofs[0] if proofs and Verdict.AMBIGUOUS not in proofs else Verdict.AMBIGUOUS
+    if not proofs or any(proof.fault is Fault.UNKNOWN for proof in proofs):
+        proofs = [Outcome.of(Fault.UNKNOWN)]
+    return replace(proofs[0], error=error, timed_out=timed_out(error))
 
 
-def _proof(error: BaseException) -> Verdict | None:
-    names = {cls.__name__ for cls in type(error).__mro__}
-    if isinstance(error, DeliveryUnknown | smtplib.SMTPServerDisconnected) or names & {
-        "ReadTimeoutError",
-        "RemoteDisconnected",
-    }:
-        return Verdict.AMBIGUOUS
+def _proof(error: BaseException) -> Outcome | None:
+    if isinstance(error, DeliveryUnknown):
+        return Outcome.of(Fault.UNKNOWN)
     if isinstance(error, smtplib.SMTPRecipientsRefused):
-        return _smtp_verdict(min((code for code, _ in error.recipients.values()), default=550))
+        return all_refused(error.recipients, error)
     if isinstance(error, smtplib.SMTPAuthenticationError | smtplib.SMTPConnectError):
-        return connection_verdict(error)
+        return connection_outcome(error)
     if isinstance(error, smtplib.SMTPSenderRefused | smtplib.SMTPDataError):
-        return _smtp_verdict(error.smtp_code)
+        stage = Stage.CONTENT if isinstance(error, smtplib.SMTPDataError) else Stage.SENDER
+        return smtp_refusal((error.smtp_code, force_bytes(error.smtp_error)), stage, error)
+    fault = _fault(error)
+    return Outcome.of(fault) if fault else None
+
+
+def _fault(error: BaseException) -> Fault | None:
+    if isinstance(error, smtplib.SMTPServerDisconnected):
+        return Fault.UNKNOWN
+    if names := class_names(error) & _FAULTS_BY_CLASS.keys():
+        return _FAULTS_BY_CLASS[min(names)]
     # urllib3 derives its refused connections and failed look-ups from ConnectTimeoutError.
     if isinstance(error, ConnectionRefusedError | socket.gaierror | ConnectTimeoutError):
-        return Verdict.UNREACHABLE
+        return Fault.OUTAGE
     if isinstance(error, OSError) and error.errno == errno.EADDRNOTAVAIL:
-        return Verdict.UNREACHABLE
+        return Fault.OUTAGE
     if isinstance(error, ssl.SSLCertVerificationError | ImproperlyConfigured):
-        return Verdict.DENIED
-    if isinstance(error, DeliveryFailed) or names & _ANYMAIL_REFUSALS:
-        return Verdict.REJECTED
-    return _http_verdict(error)
-
-
-_ANYMAIL_REFUSALS = {
-    "AnymailInvalidAddress",
-    "AnymailRecipientsRefused",
-    "AnymailSerializationError",
-    "AnymailUnsupportedFeature",
-}
-
-
-def _smtp_verdict(code: int) -> Verdict:
-    return {4: Verdict.DEFERRED, 5: Verdict.REJECTED}.get(code // 100, Verdict.AMBIGUOUS)
-
-
-def _http_verdict(error: BaseException) -> Verdict | None:
+        return Fault.ACCOUNT
     response: Any = getattr(error, "response", None)
     status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
     if isinstance(response, dict):  # botocore, for Amazon SES, which throttles with a 400.
         if "Throttling" in str(response.get("Error", {}).get("Code")):
-            return Verdict.DEFERRED
+            return Fault.LOAD
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    if not isinstance(status, int):
-        return None
-    if status == 401:
-        return Verdict.DENIED
-    if status == 429:
-        return Verdict.DEFERRED
-    # A 5xx may come from a gateway, after the service behind it took the email.
-    return Verdict.REJECTED if 400 <= status < 500 else Verdict.AMBIGUOUS
+    return http_fault(status) if isinstance(status, int) and status else None

@@ -4,12 +4,13 @@ import hashlib
 import json
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from django.views.decorators.debug import sensitive_variables
 
 from django_idemmail.exceptions import ConfigurationError, DeliveryError, UnsupportedMessage
-from django_idemmail.transports.attempt import Envelope, Outcome, Verdict
+from django_idemmail.transports.attempt import Envelope, Fault, Outcome
 from django_idemmail.transports.http.backend import Complaint, HTTPTransport, as_text
 from django_idemmail.transports.http.fields import Attachment, Fields, refuse
 from django_idemmail.transports.http.reply import Reply
@@ -41,14 +42,17 @@ _CODES = {
     503: "service_unavailable",
 }
 _STATUSES = {code: status for status, codes in _CODES.items() for code in codes.split()}
-# Refusals of the account or the path, under statuses that otherwise concern one email.
-_DENIALS = {
-    *("origin_not_allowed", "private_key_required", "private_key_in_browser"),
-    *("email_not_verified", "organization_suspended", "plan_limit_reached", "not_found"),
+# Where the code says more than its status does.
+_FAULTS = {
+    Fault.ACCOUNT: "origin_not_allowed private_key_required private_key_in_browser not_found "
+    "email_not_verified organization_suspended plan_limit_reached",
+    Fault.RECIPIENT: "recipient_blocked recipient_suppressed invalid_recipient",
+    Fault.MESSAGE: "template_not_found dynamic_field_not_allowed link_not_allowed",
 }
 
 
 class EmailBackend(HTTPTransport):
+    supports = replace(HTTPTransport.supports, dialect="Frontmail")
     default_base_url = "https://api.frontmail.dev"
     version = "v1"
     send_path = "/send"
@@ -107,9 +111,9 @@ class EmailBackend(HTTPTransport):
         if not isinstance(error := reply.data.get("error"), dict):
             return None
         code = as_text(error.get("code"))
-        denied = code in _DENIALS and reply.status // 100 == 4
+        fault = next((fault for fault, codes in _FAULTS.items() if code in codes.split()), None)
         message = as_text(error.get("message"), error.get("details"))
-        return Complaint(code, message, Verdict.DENIED if denied else None)
+        return Complaint(code, message, fault if reply.status // 100 == 4 else None)
 
     def send_envelopes(self, envelopes: Sequence[Envelope]) -> Iterable[DeliveryError]:
         for batch in _batches(envelopes):

@@ -9,21 +9,19 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.views.decorators.debug import sensitive_variables
 from urllib3.util import parse_url
 
-from django_idemmail.clock import HOUR
 from django_idemmail.conf import config, duration_option
 from django_idemmail.exceptions import ConfigurationError, ProviderError, UnsupportedMessage
-from django_idemmail.transports.attempt import Attempt, Envelope, Outcome, Verdict
-from django_idemmail.transports.base import Supports, TransportBackend
+from django_idemmail.transports.attempt import Attempt, Envelope, Fault, Outcome, Verdict
+from django_idemmail.transports.base import MOST_OF_A_DAY, Supports, TransportBackend
 from django_idemmail.transports.errors import causes
 from django_idemmail.transports.http.exchange import Exchange
 from django_idemmail.transports.http.fields import Fields
 from django_idemmail.transports.http.reply import Reply
+from django_idemmail.transports.replies import http_fault
 
 # What Django passes to every backend.
 _COMMON_OPTIONS = {"retry", "alias", "username", "password", "_ignore_unknown_kwargs"}
 _MESSAGE_LENGTH = 500
-# These fit every email alike: the key, the credit or the address needs mending.
-_DENIALS = {301, 307, 308, 401, 402, 405, 407}
 
 
 class Complaint(NamedTuple):
@@ -31,14 +29,13 @@ class Complaint(NamedTuple):
 
     code: str
     message: str
-    verdict: Verdict | None = None
+    fault: Fault | None = None
     """Where the code proves more than the status does."""
     retry_after: float | None = None
 
 
 class HTTPTransport(TransportBackend):
-    # The services forget a key after 24 hours.
-    supports = Supports(keys_for=23 * HOUR, templates=True, threads=True)
+    supports = Supports(keys_for=MOST_OF_A_DAY, templates=True, threads=True)
 
     default_base_url: str
     version: str
@@ -120,16 +117,16 @@ class HTTPTransport(TransportBackend):
         if isinstance(result, Reply):
             return result
         if exchange.request_left:
-            verdict = Verdict.AMBIGUOUS
+            fault = Fault.UNKNOWN
         elif any(isinstance(link, ssl.SSLCertVerificationError) for link in causes(result)):
-            verdict = Verdict.DENIED
+            fault = Fault.ACCOUNT
         else:
-            verdict = Verdict.UNREACHABLE
+            fault = Fault.OUTAGE
         # A new error, since the old one's request and traceback hold the API key.
         is_known = isinstance(result, requests.RequestException)
         error_class = type(result) if is_known else requests.ConnectionError
         late = isinstance(result, requests.Timeout)
-        return Outcome(verdict, error_class(self._discreet(str(result))), timed_out=late)
+        return Outcome.of(fault, error_class(self._discreet(str(result))), timed_out=late)
 
     def _headers(self, key: str | None) -> dict[str, str]:
         return {
@@ -147,7 +144,7 @@ class HTTPTransport(TransportBackend):
         complaint = self.complaint(reply) or Complaint(
             "",
             f"The reply is not one of this API's, but {reply.form}.",
-            Verdict.DENIED if reply.status == 404 else None,  # The API is not at `base_url`.
+            Fault.ACCOUNT if reply.status == 404 else None,  # The API is not at `base_url`.
         )
         code, message = self._discreet(complaint.code), self._discreet(complaint.message)
         error = ProviderError(f"HTTP {reply.status} {code}".strip() + (message and f": {message}"))
@@ -155,8 +152,8 @@ class HTTPTransport(TransportBackend):
         error.retry_after = (
             complaint.retry_after if reply.retry_after is None else reply.retry_after
         )
-        verdict = complaint.verdict or _verdict(reply.status)
-        return Outcome(verdict, error, str(error), error.retry_after)
+        fault = complaint.fault or http_fault(reply.status)
+        return Outcome.of(fault, error, reply=str(error), retry_after=error.retry_after)
 
     def _discreet(self, text: str) -> str:
         return " ".join(text.replace(self._api_key, "[API key]").split())[:_MESSAGE_LENGTH]
@@ -173,15 +170,6 @@ class _Request(Attempt):
 
     def abandon(self) -> None:
         self.exchange.abandon()
-
-
-def _verdict(status: int) -> Verdict:
-    if status in _DENIALS:
-        return Verdict.DENIED
-    if status == 429:
-        return Verdict.DEFERRED
-    # A 5xx may come after the email was taken, and so may a 302 or an unreadable success.
-    return Verdict.REJECTED if status // 100 == 4 else Verdict.AMBIGUOUS
 
 
 def as_text(*parts: Any) -> str:

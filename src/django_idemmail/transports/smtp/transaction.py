@@ -3,12 +3,19 @@
 import smtplib
 import ssl
 from contextlib import suppress
+from dataclasses import replace
 
-from django_idemmail.transports.attempt import Attempt, Envelope, Outcome, Verdict
-from django_idemmail.transports.errors import refuses_a_connection_too_many, timed_out
+from django_idemmail.transports.attempt import Attempt, Envelope, Fault, Outcome
+from django_idemmail.transports.errors import timed_out
+from django_idemmail.transports.replies import (
+    SMTPReply,
+    Stage,
+    all_refused,
+    over_the_limit,
+    smtp_acceptance,
+    smtp_refusal,
+)
 from django_idemmail.transports.smtp import pool
-
-Reply = tuple[int, bytes]
 
 # Servers scan the message before they answer the final dot, and giving up there leaves doubt.
 FINAL_REPLY_TIMEOUTS = 4
@@ -16,35 +23,34 @@ FINAL_REPLY_TIMEOUTS = 4
 _COMMANDS_AT_ONCE = 100
 # The timeout applies to each write, so a large message on a slow line still gets through.
 _BYTES_AT_ONCE = 256 * 1024
-_CLOSING, _NEEDS_LOGIN = 421, 530
+_CLOSING = 421
 
 
 class Transaction(Attempt):
     """Ends with its connection back in the pool, or closed."""
 
-    def __init__(self, session: pool.Session, timeout: float) -> None:
+    def __init__(self, session: pool.Session, envelope: Envelope, timeout: float) -> None:
         self.session, self.connection = session, session.connection
-        self.timeout = timeout
+        self.envelope, self.timeout = envelope, timeout
+        self._asked, self._unasked = envelope.portion(envelope.recipients)
         self.sender_accepted = False
         """Until then, a failure may only mean that the connection had gone stale."""
-        self._refused: dict[str, Reply] = {}
+        self._refused: dict[str, SMTPReply] = {}
 
-    def begin(self, envelope: Envelope) -> Outcome | None:
+    def begin(self, mime: bytes) -> Outcome | None:
         """Send all but the final dot, or return why the server will not take the email."""
         try:
             self._set_timeout(self.timeout)
-            sender, mime = envelope.content.sender(), envelope.mime()
-            if not (refusal := self._envelope(sender, envelope.recipients, len(mime))):
+            sender = self.envelope.content.sender()
+            if not (refusal := self._envelope(sender, self._asked, len(mime))):
                 self._content(mime)
         except OSError as error:  # Includes SMTPException.
             self.abandon()
             silent = timed_out(error)
-            return Outcome(
-                Verdict.UNREACHABLE if silent else Verdict.DEFERRED, error, timed_out=silent
-            )
+            return Outcome.of(Fault.OUTAGE if silent else Fault.PASSING, error, timed_out=silent)
         except UnicodeEncodeError as error:  # An address in the envelope.
             self.abandon()
-            return Outcome(Verdict.REJECTED, error)
+            return Outcome.of(Fault.MESSAGE, error)
         except BaseException:
             self.abandon()
             raise
@@ -56,22 +62,25 @@ class Transaction(Attempt):
         try:
             if hang_up := self._hung_up():
                 self.abandon()
-                return Outcome(Verdict.DEFERRED, hang_up)
+                return Outcome.of(Fault.PASSING, hang_up)
             self._set_timeout(max(patience or 0, self.timeout * FINAL_REPLY_TIMEOUTS))
             self.connection.send(b".\r\n")
             reply = self._reply()
         except OSError as error:
             self.abandon()
-            return Outcome(Verdict.AMBIGUOUS, error, timed_out=timed_out(error))
+            return Outcome.of(Fault.UNKNOWN, error, timed_out=timed_out(error))
         except BaseException:
             self.abandon()
             raise
         if reply[0] // 100 == 2:
             pool.keep(self.session)
-            return Outcome(Verdict.ACCEPTED, reply=_text(reply), refused=self._refusals())
+            return smtp_acceptance(self._refused, self._unasked, reply)
+        return self._content_refused(reply)
+
+    def _content_refused(self, reply: SMTPReply) -> Outcome:
         self.abandon()
-        verdict = _verdict(reply) if reply[0] >= 400 else Verdict.AMBIGUOUS
-        return Outcome(verdict, smtplib.SMTPDataError(*reply), _text(reply))
+        refusal = smtp_refusal(reply, Stage.CONTENT, smtplib.SMTPDataError(*reply))
+        return self.envelope.after_refusal(refusal)
 
     def abandon(self) -> None:
         """Only closing ends a transaction whose content has begun: a dot would send it."""
@@ -99,7 +108,7 @@ class Transaction(Attempt):
         ]
         stride = _COMMANDS_AT_ONCE if self.connection.has_extn("pipelining") else 1
 
-        def reply_to(position: int) -> Reply:
+        def reply_to(position: int) -> SMTPReply:
             if position % stride == 0:
                 self.connection.send("".join(commands[position : position + stride]))
             return self._reply()
@@ -107,11 +116,7 @@ class Transaction(Attempt):
         reply = reply_to(0)
         if reply[0] // 100 != 2:
             self.connection.close()
-            verdicts = {_CLOSING: Verdict.UNREACHABLE, _NEEDS_LOGIN: Verdict.DENIED}
-            error = smtplib.SMTPSenderRefused(*reply, sender)
-            if refuses_a_connection_too_many(*reply):
-                return Outcome(Verdict.BUSY, error, _text(reply))
-            return Outcome(verdicts.get(reply[0], _verdict(reply)), error, _text(reply))
+            return smtp_refusal(reply, Stage.SENDER, smtplib.SMTPSenderRefused(*reply, sender))
         self.sender_accepted = True
 
         for position, recipient in enumerate(recipients, start=1):
@@ -119,39 +124,33 @@ class Transaction(Attempt):
             if reply[0] == _CLOSING:
                 self.connection.close()
                 closing = smtplib.SMTPRecipientsRefused({recipient: reply})
-                return Outcome(Verdict.DEFERRED, closing, _text(reply))
+                if self._learn_limit(position - 1):  # It has tired of refusing the rest.
+                    return Outcome.of(Fault.RECIPIENT_LIMIT, closing)
+                return replace(all_refused({recipient: reply}, closing), refused={})
             if reply[0] // 100 != 2:
                 self._refused[recipient] = reply
         if len(self._refused) == len(recipients):
             self._reset(data_sent=(len(commands) - 1) % stride != 0)
-            return self._all_refused()
+            return self.envelope.after_refusal(all_refused(self._refused))
+        self._learn_limit(len(recipients))
 
         reply = reply_to(len(commands) - 1)
-        if reply[0] != 354:
-            self.connection.close()
-            return Outcome(_verdict(reply), smtplib.SMTPDataError(*reply), _text(reply))
-        return None
+        if reply[0] < 400 and reply[0] != 354:
+            raise smtplib.SMTPDataError(*reply)
+        return None if reply[0] == 354 else self._content_refused(reply)
+
+    def _learn_limit(self, answered: int) -> bool:
+        """Later portions need not be refused in the same way."""
+        too_many = over_the_limit(self._refused)
+        if found := bool(too_many and answered > len(self._refused)):
+            self.envelope.most_recipients = answered - len(too_many)
+        return found
 
     def _content(self, mime: bytes) -> None:
         stuffed = (b"." if mime.startswith(b".") else b"") + mime.replace(b"\n.", b"\n..")
         data = memoryview(stuffed if mime.endswith(b"\r\n") else stuffed + b"\r\n")
         for start in range(0, len(data), _BYTES_AT_ONCE):
             self.connection.send(data[start : start + _BYTES_AT_ONCE])
-
-    def _all_refused(self) -> Outcome:
-        replies = self._refused.values()
-        if all(code == _NEEDS_LOGIN for code, _ in replies):
-            verdict = Verdict.DENIED
-        else:
-            verdict = _verdict(min(replies))  # Worth retrying if it is for any of them.
-        error = smtplib.SMTPRecipientsRefused(self._refused)
-        return Outcome(verdict, error, _text(min(replies)), refused=self._refusals())
-
-    def _refusals(self) -> dict[str, tuple[int, str]]:
-        return {
-            mailbox: (code, text[:500].decode(errors="replace"))
-            for mailbox, (code, text) in self._refused.items()
-        }
 
     def _reset(self, *, data_sent: bool) -> None:
         with suppress(OSError):
@@ -161,7 +160,7 @@ class Transaction(Attempt):
                     return
         self.connection.close()
 
-    def _reply(self) -> Reply:
+    def _reply(self) -> SMTPReply:
         # smtplib reports an overlong line as a 500; here it stays an error that proves nothing.
         code, text = self.connection.getreply()
         if not 200 <= code < 600:
@@ -171,11 +170,3 @@ class Transaction(Attempt):
     def _set_timeout(self, seconds: float) -> None:
         if self.connection.sock:
             self.connection.sock.settimeout(seconds)
-
-
-def _verdict(reply: Reply) -> Verdict:
-    return Verdict.REJECTED if reply[0] >= 500 else Verdict.DEFERRED
-
-
-def _text(reply: Reply) -> str:
-    return f"{reply[0]} {reply[1].decode(errors='replace')}"
