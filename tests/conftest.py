@@ -8,6 +8,8 @@ from django.core.cache import cache
 from django.db import connection
 from django.test import override_settings
 
+from django_idemmail.accept import memory
+from django_idemmail.database import backlog
 from django_idemmail.transports.smtp import pool
 from example_project.smtp_server import SMTPServer
 from tests.support.mail import mail_settings
@@ -21,6 +23,8 @@ hypothesis.settings.load_profile("seeded")
 def _clean_process_state():
     yield
     pool.close_all()
+    backlog._state.writes.clear()
+    memory._remembered.clear()
     cache.clear()
 
 

@@ -15,7 +15,7 @@ LAYERS = [
     {"database", "migrations"},
     {"models"},
     {"message", "templating"},
-    {"conf", "clock", "exceptions", "signals"},
+    {"conf", "clock", "exceptions", "signals", "private"},
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
 

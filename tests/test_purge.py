@@ -7,9 +7,10 @@ from django.core.management import CommandError, call_command
 from django.db import connection, transaction
 
 from django_idemmail import clock, purge
+from django_idemmail.api.view_key import ViewKey
 from django_idemmail.clock import DAY, HOUR
 from django_idemmail.database import Database
-from django_idemmail.keys import store
+from django_idemmail.delivery.claims import Claim
 from django_idemmail.keys.derive import Key
 from django_idemmail.models import Email, Event, FurtherRecipient, IdempotencyKey, Status
 from tests.support.factories import EmailFactory, KeyFactory
@@ -70,12 +71,13 @@ def test_an_emails_key_content_and_history_go_in_turn(smtp, configure, override,
 
 def test_a_live_lock_stays_and_a_lapsed_one_goes(travel):
     db = Database()
-    store.lock(db, Key.explicit("lapsed", None))
+    ViewKey(db, Key.explicit("lapsed", None)).claim()
     travel(HOUR)
-    live = store.lock(db, Key.explicit("live", None))
+    (live := ViewKey(db, Key.explicit("live", None))).claim()
     run()
     assert [key.label for key in left(IdempotencyKey)] == ["live"]
-    assert store.complete(db, live, response=b"{}", request_hash="")
+    live.complete("", b"{}")
+    assert IdempotencyKey.objects.get().response == b"{}"
 
 
 def test_queued_mail_outwaits_the_purge(smtp, configure, travel):
@@ -148,7 +150,7 @@ def test_a_forward_outlives_its_original_with_no_broken_link(batch_size):
 
 def test_a_row_behind_the_last_batch_is_not_passed_over():
     old_email()
-    batches = purge.chores(batch_size=1)[-1].batches()
+    batches = purge.cleanups(batch_size=1)[-1].batches()
     assert next(batches) == 1
     old_email(created_at=days_ago(40))
     assert list(batches) == [1]
@@ -170,7 +172,7 @@ def test_a_dry_run_counts_what_a_real_run_removes():
 def test_batches_are_short_and_pass_over_rows_that_stay():
     kept = {old_email(status=Status.UNKNOWN, created_at=days_ago(40)) for _ in range(11)}
     old_emails(25)
-    assert list(purge.chores(batch_size=10)[-1].batches()) == [10, 10, 5]
+    assert list(purge.cleanups(batch_size=10)[-1].batches()) == [10, 10, 5]
     assert left() == kept
 
 
@@ -224,7 +226,7 @@ def test_two_purges_beside_sends_that_reuse_the_expired_keys(smtp, processes):
     names = [f"order-{number}" for number in range(60)]
     old_emails(300)
     IdempotencyKey.objects.bulk_create(
-        store.row_for(Key.explicit(name, None), email=email, expires_at=days_ago(30))
+        Claim([], email, columns={"expires_at": days_ago(30)}).row_for(Key.explicit(name, None))
         for name, email in zip(names, left(), strict=False)
     )
     code = """

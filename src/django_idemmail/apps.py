@@ -14,9 +14,11 @@ class IdemmailConfig(AppConfig):
     def ready(self) -> None:
         from django_idemmail.checks import CHECKS
         from django_idemmail.keys.running_task import watch_engines
+        from django_idemmail.keys.visitor import watch_requests
 
         for check in CHECKS:
             checks.register(check, "idemmail")
         watch_engines()
+        watch_requests()
         if find_spec("celery"):  # A worker knows only the tasks that were imported when it began.
             import_module("django_idemmail.delivery.engines.celery")

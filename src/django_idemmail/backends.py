@@ -2,6 +2,7 @@ import asyncio
 import contextvars
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from django.core.mail import EmailMessage
@@ -9,6 +10,7 @@ from django.core.mail.backends.base import BaseEmailBackend
 from django.db import connections
 from django.views.decorators.debug import sensitive_variables
 
+from django_idemmail import private
 from django_idemmail.exceptions import raise_first
 
 
@@ -21,7 +23,7 @@ class EmailBackend(BaseEmailBackend):
     def __init__(
         self, fail_silently: bool = False, *, alias: str | None = None, **options: Any
     ) -> None:
-        options.pop("_ignore_unknown_kwargs", None)
+        options.pop(private.IGNORED_OPTIONS, None)
         super().__init__()
         self.alias = alias
         self.fail_silently = fail_silently
@@ -38,17 +40,18 @@ class EmailBackend(BaseEmailBackend):
         if not messages:
             return 0
         mailer = "" if self.alias in (None, "default") else str(self.alias)
-        route = route_for(mailer).with_options(self._options)
-        from_error_handler = called_by_error_handler()
-
-        @sensitive_variables()
-        def send() -> int:
-            batch = Batch(route, from_error_handler=from_error_handler)
+        on_event_loop = _in_event_loop()
+        batch = Batch(
+            route_for(mailer).with_options(self._options),
+            from_error_handler=called_by_error_handler(),
+            on_event_loop=on_event_loop,
+        )
+        if on_event_loop:
+            _off_the_event_loop(partial(batch.send, messages))
+        else:
             batch.send(messages)
-            raise_first(batch.errors, fail_silently=self.fail_silently)
-            return batch.sent
-
-        return _off_the_event_loop(send) if _in_event_loop() else send()
+        raise_first(batch.errors, fail_silently=self.fail_silently)
+        return batch.sent
 
 
 def _in_event_loop() -> bool:
@@ -59,14 +62,14 @@ def _in_event_loop() -> bool:
     return True
 
 
-def _off_the_event_loop(send: Callable[[], int]) -> int:
+def _off_the_event_loop(send: Callable[[], None]) -> None:
     """Django refuses SQL on an event loop's thread. The call blocks, as Django's backend does."""
 
-    def send_and_disconnect() -> int:
+    def send_and_disconnect() -> None:
         try:
-            return send()
+            send()
         finally:
             connections.close_all()
 
     with ThreadPoolExecutor(1, "idemmail") as thread:
-        return thread.submit(contextvars.copy_context().run, send_and_disconnect).result()
+        thread.submit(contextvars.copy_context().run, send_and_disconnect).result()

@@ -10,9 +10,9 @@ from django.core.exceptions import ImproperlyConfigured
 from django_idemmail import conf
 from django_idemmail.delivery.services import (
     configured_mailers,
+    configured_route,
     is_our_backend,
     our_mailers,
-    route_for,
 )
 
 
@@ -34,9 +34,9 @@ def _check_services() -> Iterator[CheckMessage]:
     in_use = mailers is None or any(is_our_backend(m.get("BACKEND", "")) for m in mailers.values())
     try:
         for mailer in our_mailers():
-            for service in route_for(mailer).services:
+            for service in configured_route(mailer).services:
                 if in_use:
-                    service.carrier()
+                    service.transport()
     except ImproperlyConfigured as error:
         hint = "Each of IDEMMAIL['SERVICES'] must be a backend that sends, with OPTIONS it accepts."
         yield Error(str(error), hint=hint, id="idemmail.E003")

@@ -110,9 +110,13 @@ def _services(value: Any) -> tuple[str | Mapping[str, Any], ...]:
     return tuple(value)
 
 
-def _workspace(value: Any) -> str:
+def _workspace(value: Any) -> str | Callable[[], str]:
+    return value if callable(value) else workspace_name(value)
+
+
+def workspace_name(value: Any) -> str:
     if not isinstance(value, str) or not 0 < len(value.strip()) <= 100:
-        raise ValueError("Use a workspace's name, of 1 to 100 characters.")
+        raise ValueError("Use a workspace's name, of 1 to 100 characters, or a function for it.")
     return value.strip()
 
 
@@ -173,7 +177,7 @@ class Config:
     connections: int = _setting(5, _whole_number)
     keep_content: float = _setting(0, _duration)
     keep_history: float = _setting(30 * DAY, _duration)
-    workspace: str | None = _setting(None, _workspace)
+    workspace: str | Callable[[], str] | None = _setting(None, _workspace)
     cache: str = _setting("default", _cache_alias)
     key_function: Callable[..., Any] | None = _setting(None, _function)
     block_list: frozenset[str] | None = _setting(None, _block_list)

@@ -2,26 +2,48 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from typing import Any
+from uuid import UUID
 
-from django.db.models import Exists, F, Field, OuterRef, Q, QuerySet
+from django.db.models import (
+    DO_NOTHING,
+    PROTECT,
+    RESTRICT,
+    Exists,
+    F,
+    Field,
+    OuterRef,
+    ProtectedError,
+    Q,
+    QuerySet,
+    RestrictedError,
+)
 from django.db.models.expressions import RawSQL
 
 from django_idemmail import clock
 from django_idemmail.conf import config
-from django_idemmail.database import Database, Statement
-from django_idemmail.database.statements import placeholders
-from django_idemmail.models import Email, Event, FurtherRecipient, IdempotencyKey, Status
+from django_idemmail.database import Database, parts, sql
+from django_idemmail.models import (
+    Email,
+    Event,
+    FurtherRecipient,
+    IdempotencyKey,
+    Part,
+    PartUse,
+    Status,
+)
+from django_idemmail.models.email import foreign_relations, refers_to
 
 BATCH_SIZE = 5000
+_PER_DELETE = 500
 _EMAILS = Email._meta.db_table
 
 
 @dataclass(frozen=True)
-class Chore:
+class Cleanup:
     """One kind of thing to remove. The writes are SQL: the ORM would send each id to and fro."""
 
     db: Database
@@ -38,13 +60,12 @@ class Chore:
     def batches(self) -> Iterator[int]:
         """Do it, yielding the number of rows in each batch. Stopping midway does no harm."""
         connection = self.db.connection
-        one_batch = self._in_the_server if connection.vendor == "postgresql" else self._by_id
         size = min(self.batch_size, connection.features.max_query_params or self.batch_size)
         skip_locked = connection.features.has_select_for_update_skip_locked
         rest = rows = self.rows.select_for_update(skip_locked=skip_locked).order_by(self.order)
         while True:
             started = time.monotonic()
-            count, reached = self.db.guarded(partial(one_batch, rest[:size]))
+            count, reached = self.db.run(partial(self._one_batch, rest, size))
             if reached is None and rest is rows:
                 return
             if reached is None:  # One more look from the start, for any row that was passed over.
@@ -55,38 +76,91 @@ class Chore:
             yield count
             rest = rows.filter(**{f"{self.order}__gte": reached})
 
+    def _one_batch(self, rest: QuerySet[Any], size: int) -> tuple[int, datetime | None]:
+        in_postgresql = self.db.connection.vendor == "postgresql"
+        return self._in_the_server(rest[:size]) if in_postgresql else self._by_id(rest[:size])
+
     def _by_id(self, batch: QuerySet[Any]) -> tuple[int, datetime | None]:
         db = self.db
         with db.atomic():
-            # Inside a transaction, guarded() takes SQLite's write lock before it reads.
-            found = db.guarded(lambda: list(batch.values_list("pk", self.order)))
+            # Inside a transaction, run() takes SQLite's write lock before it reads.
+            found = db.run(lambda: list(batch.values_list("pk", self.order)))
             if not found:
                 return 0, None
-            ids = [db.adapt(batch.model, "id", pk) for pk, _ in found]
-            for sql in (f"{self.write} WHERE id", *self.follow_ups):
-                db.execute(Statement(f"{sql} IN ({placeholders(len(ids))})", ids))
+            ids = [sql.adapt(db.connection, batch.model, "id", pk) for pk, _ in found]
+            for write in (f"{self.write} WHERE id", *self.follow_ups):
+                sql.execute(
+                    db.connection, sql.Statement(f"{write} IN ({sql.marks(len(ids))})", ids)
+                )
         return len(found), found[-1][1]
 
     def _in_the_server(self, batch: QuerySet[Any]) -> tuple[int, datetime | None]:
         # A row's physical address saves looking it up again by its id.
         places = batch.values(place=RawSQL("ctid", [], Field()), moment=F(self.order))
         follow_ups = "".join(
-            f", then_{number} AS ({sql} = ANY(ARRAY(SELECT id FROM gone)))"
-            for number, sql in enumerate(self.follow_ups)
+            f", then_{number} AS ({write} = ANY(ARRAY(SELECT id FROM gone)))"
+            for number, write in enumerate(self.follow_ups)
         )
         with self.db.atomic():
             select, params = places.query.get_compiler(self.db.alias).as_sql()
-            sql = f"""
+            query = f"""
                 WITH batch AS ({select}),
                 gone AS ({self.write} WHERE ctid = ANY(ARRAY(SELECT place FROM batch)) RETURNING id)
                 {follow_ups}
                 SELECT (SELECT count(*) FROM gone), max(moment) FROM batch
             """
-            [(count, reached)] = self.db.fetch(Statement(sql, params))
+            [(count, reached)] = sql.fetch(self.db.connection, sql.Statement(query, params))
         return count, reached
 
 
-def chores(batch_size: int = BATCH_SIZE) -> list[Chore]:
+@dataclass(frozen=True)
+class _ReferredEmails(Cleanup):
+    """Other apps have foreign keys to these, so Django's own delete does what they ask for."""
+
+    protected: list[UUID] = field(default_factory=list)
+
+    def _one_batch(self, rest: QuerySet[Any], size: int) -> tuple[int, datetime | None]:
+        db = self.db
+        with db.atomic():
+            batch = rest.exclude(pk__in=self.protected).values_list("pk", self.order)
+            if not (found := db.run(lambda: list(batch[: min(size, _PER_DELETE)]))):
+                return 0, None
+            ids = [pk for pk, _ in found]
+            gone = ids if self._delete(ids) else [pk for pk in ids if self._delete([pk])]
+            self.protected.extend(set(ids) - set(gone))
+            db.rows(Event).filter(email_id__in=gone).delete()
+            db.rows(FurtherRecipient).filter(email_id__in=gone).delete()
+            db.rows(Email).filter(original_id__in=gone).update(original_id=None)
+        return len(gone), found[-1][1]
+
+    def _delete(self, ids: list[UUID]) -> bool:
+        """False if a row that would go with them is protected in its turn."""
+        try:
+            self.db.rows(Email).filter(pk__in=ids).defer("content").delete()
+        except (ProtectedError, RestrictedError):
+            return False
+        return True
+
+
+def erase_unused_parts() -> None:
+    """Large bodies and files, once no email or kept response has them."""
+    db = Database()
+    email = db.rows(Email).filter(pk=OuterRef("owner"), content__isnull=False)
+    key = db.rows(IdempotencyKey).filter(pk=OuterRef("owner"))
+    ownerless = db.rows(PartUse).filter(~Exists(email), ~Exists(key)).values_list("pk", flat=True)
+    while ids := db.read(lambda: list(ownerless[:_PER_DELETE])):
+        db.run(db.rows(PartUse).filter(pk__in=ids).delete)
+    unused = db.rows(Part).filter(~Exists(db.rows(PartUse).filter(part=OuterRef("pk"))))
+
+    def erase(pk: UUID) -> None:
+        with db.atomic():
+            db.run(lambda: parts.erase_unused(db, [pk]))
+
+    for pk in db.read(lambda: list(unused.values_list("pk", flat=True))):
+        db.run(partial(erase, pk))
+
+
+def cleanups(batch_size: int = BATCH_SIZE) -> list[Cleanup]:
     """What has expired by now. Keys come first, so that none is left without its email."""
     db = Database()
     now, long_ago = clock.now(), clock.after(-config().keep_history)
@@ -98,8 +172,12 @@ def chores(batch_size: int = BATCH_SIZE) -> list[Chore]:
         .exclude(status=Status.UNKNOWN)  # It waits for a person's decision.
         .filter(~Exists(keys.filter(email=OuterRef("pk")).exclude(expired)))
     )
+    relations = foreign_relations()
+    for relation in relations:
+        if _forbids_deleting(relation):
+            history = history.filter(~refers_to(relation))
     return [
-        Chore(
+        Cleanup(
             db,
             "Expired keys",
             keys.filter(expired),
@@ -107,7 +185,7 @@ def chores(batch_size: int = BATCH_SIZE) -> list[Chore]:
             batch_size,
             f"DELETE FROM {IdempotencyKey._meta.db_table}",
         ),
-        Chore(
+        Cleanup(
             db,
             "Expired content",
             at_rest.filter(content_expires_at__lte=now),
@@ -115,7 +193,7 @@ def chores(batch_size: int = BATCH_SIZE) -> list[Chore]:
             max(batch_size // 10, 1),  # Each may free megabytes.
             f"UPDATE {_EMAILS} SET content = NULL, content_expires_at = NULL",
         ),
-        Chore(
+        (_ReferredEmails if relations else Cleanup)(
             db,
             "Old emails",
             history,
@@ -129,3 +207,8 @@ def chores(batch_size: int = BATCH_SIZE) -> list[Chore]:
             ],
         ),
     ]
+
+
+def _forbids_deleting(relation: Any) -> bool:
+    left_to_the_database = relation.on_delete is DO_NOTHING and relation.field.db_constraint
+    return left_to_the_database or relation.on_delete in (PROTECT, RESTRICT)

@@ -73,13 +73,14 @@ def test_the_banner_shows_only_when_a_person_is_needed(admin_client):
         assert "1 email may or may not have been sent" in text
 
 
-def test_an_inline_site_sees_a_service_fail_and_recover(smtp, start_smtp, configure):
+def test_an_inline_site_sees_a_service_fail_and_recover(travel, smtp, start_smtp, configure):
     configure(SERVICES=[smtp_service(smtp, "primary"), smtp_service(start_smtp(), "backup")])
     assert states() == {"primary": "idle", "backup": "idle"}
     smtp.fail("CONNECT", "421 closed", times=ALWAYS)
     stored("One")
     assert states() == {"primary": "down", "backup": "up"}
     smtp.recover()
+    travel(61)
     stored("Two")
     assert states() == {"primary": "up", "backup": "up"}
 

@@ -4,8 +4,8 @@ import json
 
 from django.test import Client
 
+from django_idemmail.api.view_key import ViewKey
 from django_idemmail.database import Database
-from django_idemmail.keys import store
 from django_idemmail.keys.derive import Key
 from django_idemmail.models import ApiKey, Template
 from tests.support.factories import WorkspaceFactory
@@ -82,8 +82,8 @@ class Api:
 
 
 def hold(api, key):
-    """Lock a key, as a request does that is still running."""
-    return store.lock(Database(), Key.explicit(key, api.workspace.pk))
+    """Lock a key, as an owner does that is still at work."""
+    assert ViewKey(Database(), Key.explicit(key, api.workspace.pk)).claim() is None
 
 
 def created(response):

@@ -117,11 +117,11 @@ def test_a_second_request_is_turned_away_while_the_first_runs(atomic):
 
 
 @pytest.mark.parametrize("atomic", [True], indirect=True)
-def test_a_run_that_lost_its_lock_is_rolled_back(atomic, server_database, travel):
+def test_a_lock_in_a_transaction_lasts_as_long_as_that(atomic, server_database, travel):
     responses = []
     views.while_running.extend([lambda: from_another_thread(responses), lambda: travel(301)])
-    assert post().status_code == 409
-    assert Group.objects.get().name == responses[0].json()["name"] == post().json()["name"]
+    assert (post().status_code, responses[0].status_code) == (201, 409)
+    assert Group.objects.get().name == post().json()["name"]
 
 
 @pytest.mark.parametrize("atomic", [True], indirect=True)

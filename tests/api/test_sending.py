@@ -7,7 +7,7 @@ from email.utils import parsedate_to_datetime
 
 import pytest
 from django.core.signals import request_finished
-from django.db import close_old_connections, connection
+from django.db import close_old_connections
 from django.test import RequestFactory
 from django.urls import resolve
 
@@ -102,16 +102,10 @@ def test_ten_megabytes_work_with_default_settings(api, smtp, make):
     assert files(smtp.received[0])["a.bin"].get_payload(decode=True) == content
 
 
-def test_what_the_database_cannot_take_is_too_large(api):
-    if connection.vendor != "mysql":
-        pytest.skip("needs MariaDB")
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT @@max_allowed_packet")
-        if (packet := cursor.fetchone()[0]) > 32 * 2**20:
-            pytest.skip("needs the default max_allowed_packet")
-    response = api.send(text="x" * packet)
-    assert refusal(response) == (413, "Message too large")
-    assert "max_allowed_packet" in response.json()["message"]
+def test_a_message_may_exceed_the_databases_packet(api, smtp):
+    content = base64.b64encode(bytes(20 * 2**20)).decode()
+    created(api.send(attachments=[{"filename": "a.bin", "content": content}]))
+    assert len(smtp.received[0].data) > len(content)
 
 
 def test_a_template_fills_what_the_request_leaves_out(api, smtp):

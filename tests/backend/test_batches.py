@@ -92,5 +92,9 @@ def test_an_interrupt_leaves_every_started_email_settled(smtp):
     messages[10].recipients = lambda: (_ for _ in ()).throw(KeyboardInterrupt)
     with pytest.raises(KeyboardInterrupt):
         connection().send_messages(messages)
-    assert list(Email.objects.values_list("status", flat=True)) == ["sent"] * 10
-    assert len(smtp.received) == 10
+    statuses = dict(Email.objects.values_list("subject", "status"))
+    assert statuses == {
+        one.subject: "sent" if one.subject in smtp.subjects else "failed" for one in messages[:10]
+    }
+    assert connection().send_messages(digest(20)) == 20
+    assert sorted(smtp.subjects) == sorted(one.subject for one in messages)

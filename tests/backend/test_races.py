@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 from django.db import connections
 
-from django_idemmail.exceptions import DeliveryFailed, IdempotencyInProgress
+from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown, IdempotencyInProgress
 from django_idemmail.models import Email, IdempotencyKey
 from tests.support.mail import connection, deliver, message, send
 from tests.support.processes import output, wait_until
@@ -107,11 +107,12 @@ def test_the_wait_is_bounded_and_delays_no_other_key(smtp, configure):
         assert other.idemmail_status.status == "sent"
 
 
-def test_a_guessed_key_never_raises_for_being_in_progress(smtp, configure):
-    with stalled_send(smtp):
+def test_a_guessed_repeat_reports_no_success_while_its_original_may_fail(smtp, configure):
+    with stalled_send(smtp, "554 no"):
         configure(TIMEOUT=0.1)
-        repeat = send()
-    assert (repeat.status, repeat.replayed) == ("sending", True)
+        with pytest.raises(DeliveryUnknown, match="being sent right now"):
+            message().send()
+    assert not smtp.received
 
 
 @pytest.mark.parametrize(("reply", "status", "keys"), [(None, "sent", 1), ("554 no", "failed", 0)])

@@ -9,6 +9,7 @@ from django.db import OperationalError, connection
 from django_idemmail.exceptions import IdempotencyUnavailable
 from django_idemmail.models import Email
 from tests.support.mail import deliver, message, send
+from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.django_db
 HOUR = 3600
@@ -74,7 +75,7 @@ def test_with_the_store_down_named_keys_fail_closed_and_guessed_ones_open(
     assert len(smtp.received) == 1
 
 
-def test_a_store_error_after_acceptance_never_raises(smtp, transactional_db, travel, caplog):
+def test_a_store_error_after_acceptance_never_raises(smtp, transactional_db, caplog):
     def fail_once_sent(execute, *args):
         if smtp.received:
             raise OperationalError("the database is down")
@@ -82,13 +83,14 @@ def test_a_store_error_after_acceptance_never_raises(smtp, transactional_db, tra
 
     with connection.execute_wrapper(fail_once_sent):
         assert send(key="k").status == "sent"
-    assert "could not be recorded" in caplog.text
-    travel(HOUR)
-    assert send(key="k").status == "unknown"
+    assert "waits for the database" in caplog.text
+    wait_until(Email.objects.filter(status="sent").exists)
+    assert send(key="k").replayed
     assert len(smtp.received) == 1
 
 
 def test_a_dropped_database_connection_is_replaced(smtp, transactional_db, server_database):
+    connection.ensure_connection()
     send(key="k")
     connection.connection.close()
     assert send(key="k").replayed

@@ -155,20 +155,8 @@ def test_mail_that_goes_at_once_keeps_its_key_over_a_rollback(smtp, fields):
     with rolled_back():
         assert send(**fields).status == "sent"
         assert len(smtp.received) == 1
-    # SQLite has one writer, so there the record was part of the transaction.
-    assert send(**fields).replayed == (connection.vendor != "sqlite")
-
-
-@committing
-def test_the_second_connection_closes_with_the_first(smtp, server_database):
-    from django.db import connections
-
-    with transaction.atomic():
-        send()
-    companion = connections[connection._idemmail_companion]
-    assert companion.connection is not None
-    connection.close()
-    assert companion.connection is None
+    assert send(**fields).replayed
+    assert Email.objects.values_list("status", "repeats").get() == ("sent", 1)
 
 
 @committing

@@ -3,7 +3,8 @@ import threading
 from collections import Counter
 
 from django_idemmail import clock
-from django_idemmail.accept.draft import Draft
+from django_idemmail.accept import intake
+from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.database import Database
 from django_idemmail.delivery import handoff
 from django_idemmail.delivery.services import route_for
@@ -33,12 +34,11 @@ def queue_many(count):
 
 
 def scheduled(seconds):
-    db, draft = Database(), Draft(capture(message()), route_for())
-    draft.vet()
-    draft.queue(clock.after(seconds))
-    draft.claim(db)
-    handoff.start(db, [draft.email])
-    return draft.email
+    outgoing = Outgoing(capture(message()), route_for())
+    outgoing.queue(clock.after(seconds))
+    assert intake.accept(Database(), [outgoing]) == [None]
+    handoff.start([outgoing.email])
+    return outgoing.email
 
 
 def statuses():

@@ -58,7 +58,7 @@ def test_one_probe_at_a_time_across_workers(smtp, start_workers):
     start_workers(3)
     wait_until(lambda: gate.arrivals)
     subjects += [queued(f"Reminder {number}").subject for number in range(5)]
-    wait_until(lambda: statuses() == {"sending": 1, "held": 14})
+    wait_until(lambda: statuses() == {"held": 15})
     time.sleep(0.3)
     assert len(gate.arrivals) == 1
     gate.open()

@@ -5,9 +5,8 @@ from django.db import connection
 
 from django_idemmail import clock
 from django_idemmail.conf import config
-from django_idemmail.database import Database
-from django_idemmail.delivery import claims, ledger
-from django_idemmail.exceptions import IdempotencyInProgress
+from django_idemmail.database import Contended, Database
+from django_idemmail.delivery import claims, lapses
 from django_idemmail.models import Email
 from tests.support.mail import deliver, send
 
@@ -20,7 +19,7 @@ def lapse(travel):
 
     def run():
         travel(config().lock_timeout + 1)
-        ledger.lapse(Database(), list(Email.objects.values_list("pk", flat=True)))
+        lapses.lapse(Database(), list(Email.objects.values_list("pk", flat=True)))
         connection.close()
 
     return run
@@ -38,7 +37,7 @@ def test_a_recipient_refused_for_now_is_retried_though_the_lock_lapsed(smtp, lap
 def test_a_key_does_not_expire_once_its_lapsed_email_is_back_in_the_queue(
     smtp, configure, lapse, travel
 ):
-    configure(DELIVERY="worker")
+    configure(DELIVERY="worker", RETRY=False)
     send()
     smtp.fail("DOT", "451 later", before=lapse)
     deliver()
@@ -54,7 +53,7 @@ def test_a_contested_key_does_not_stop_the_worker(smtp, configure, monkeypatch):
     Email.objects.filter(pk=contested.id).update(unclaimed_keys=[[contested.key, "content"]])
 
     def keeps_changing_hands(*args):
-        raise IdempotencyInProgress
+        raise Contended
 
     monkeypatch.setattr(claims, "claim", keeps_changing_hands)
     deliver()

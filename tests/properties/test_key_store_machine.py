@@ -19,13 +19,15 @@ from hypothesis.stateful import (
 )
 
 from django_idemmail import clock
-from django_idemmail.accept.draft import Draft
-from django_idemmail.conf import Retry
+from django_idemmail.accept import intake
+from django_idemmail.accept.outgoing import Outgoing
+from django_idemmail.api.view_key import ViewKey
 from django_idemmail.database import Database
-from django_idemmail.delivery import ledger
+from django_idemmail.delivery import claims, lapses, records
+from django_idemmail.delivery.claims import Claim
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.services import route_for
-from django_idemmail.keys import store
+from django_idemmail.exceptions import IdempotencyInProgress
 from django_idemmail.keys.derive import Key
 from django_idemmail.message.capture import capture
 from django_idemmail.models import Email, IdempotencyKey, KeyKind
@@ -33,7 +35,8 @@ from django_idemmail.transports.attempt import Outcome, Verdict
 from tests.support.mail import message
 
 # Time moves in tens, so no look falls on the very instant of a deadline.
-LOCK, WINDOW, TTL = 25, 45, 95
+UNDER_WAY = ("queued", "sending")
+WAIT, LOCK, WINDOW, TTL = 15, 25, 45, 95
 KEYS = [Key.explicit("a", None), Key.explicit("A", None), Key.of(KeyKind.CONTENT, "", None, "a")]
 STATUS_AFTER = {Verdict.ACCEPTED: "sent", Verdict.REJECTED: "failed", Verdict.AMBIGUOUS: "unknown"}
 
@@ -41,10 +44,10 @@ STATUS_AFTER = {Verdict.ACCEPTED: "sent", Verdict.REJECTED: "failed", Verdict.AM
 @dataclass
 class Entry:
     owner: object
-    """A request's `Lock`, or an email's `Draft`."""
+    """A request's `ViewKey`, or an email's `Job`."""
     state: str
     until: float
-    """When it expires; while "sending", when its lock lapses."""
+    """When it expires; while under way, when others may step in."""
     response: bytes | None = None
 
 
@@ -57,14 +60,15 @@ class KeyStore(RuleBasedStateMachine):
         self.travel = time_machine.travel(int(time.time()), tick=False)
         self.clock = self.travel.start()
         self.model = {}
-        self.locks, self.drafts = [], []  # Also those whose key has long since gone to another.
+        # Also those whose key has long since gone to another.
+        self.locks, self.starting, self.sending = [], [], []
 
     def teardown(self):
         self.travel.stop()
 
     def live(self, key):
         entry = self.model.get(key)
-        return entry if entry and (entry.state == "sending" or entry.until > time.time()) else None
+        return entry if entry and (entry.state in UNDER_WAY or entry.until > time.time()) else None
 
     def owned_by(self, owner, key):
         """An entry that is past its time is still its owner's, until something removes it."""
@@ -84,67 +88,80 @@ class KeyStore(RuleBasedStateMachine):
     def time_passes(self, seconds):
         self.clock.shift(seconds)
 
-    @rule(keys=st.lists(st.sampled_from(KEYS[:2]), min_size=1, unique=True))
-    def a_request_locks(self, keys):
-        for key, found in zip(keys, store.lock_all(self.db, keys, uuid4()), strict=True):
-            assert isinstance(found, store.Lock) == (self.live(key) is None)
-            if isinstance(found, store.Lock):
-                self.model[key] = Entry(found, "locked", time.time() + LOCK)
-                self.locks.append(found)
+    @rule(key=st.sampled_from(KEYS[:2]))
+    def a_request_locks(self, key):
+        lock = ViewKey(self.db, key)
+        try:
+            won = lock.claim() is None
+        except IdempotencyInProgress:
+            won = False
+        self.lapse(key)
+        assert won == (self.live(key) is None)
+        if won:
+            self.model[key] = Entry(lock, "locked", time.time() + LOCK)
+            self.locks.append((key, lock))
 
     @precondition(lambda self: self.locks)
     @rule(data=st.data())
     def a_request_completes(self, data):
-        lock = data.draw(st.sampled_from(self.locks))
-        response = lock.token.bytes
-        completed = store.complete(self.db, lock, response=response, request_hash="")
-        assert completed == bool(self.owned_by(lock, lock.key))
-        if completed:
-            self.finish(lock.key, "answered")
-            self.model[lock.key].response = response
+        key, lock = data.draw(st.sampled_from(self.locks))
+        lock.complete("", response := uuid4().bytes)
+        if self.owned_by(lock, key):
+            self.finish(key, "answered")
+            self.model[key].response = response
 
     @precondition(lambda self: self.locks)
     @rule(data=st.data())
     def a_request_gives_up(self, data):
-        lock = data.draw(st.sampled_from(self.locks))
-        store.release_all(self.db, [lock])
-        if (entry := self.owned_by(lock, lock.key)) and entry.state == "locked":
-            del self.model[lock.key]
+        key, lock = data.draw(st.sampled_from(self.locks))
+        lock.release()
+        if (entry := self.owned_by(lock, key)) and entry.state == "locked":
+            del self.model[key]
 
     @rule(key=st.sampled_from(KEYS))
     def the_backend_claims(self, key):
-        draft = Draft(capture(message()), route_for())
-        draft.set_keys([key])
-        draft.vet()
-        draft.send_at_once()
-        holder = draft.claim(self.db)
+        outgoing = Outgoing(capture(message()), route_for())
+        outgoing.set_keys([key])
+        outgoing.start()
+        (holder,) = intake.accept(self.db, [outgoing])
         self.lapse(key)
+        if (entry := self.live(key)) and entry.state == "queued" and entry.until < time.time():
+            del self.model[key]  # It is taken over.
         assert (holder is None) == (self.live(key) is None)
-        assert Email.objects.filter(pk=draft.email.pk).exists() == (holder is None)
+        assert Email.objects.filter(pk=outgoing.email.pk).exists() == (holder is None)
         if holder is None:
-            self.model[key] = Entry(draft, "sending", time.time() + LOCK)
-            self.drafts.append(draft)
+            job = Job(outgoing.email, outgoing.envelope, outgoing.route)
+            self.model[key] = Entry(job, "queued", time.time() + WAIT)
+            self.starting.append((key, job))
 
-    @precondition(lambda self: self.drafts)
+    @precondition(lambda self: self.starting)
+    @rule(data=st.data())
+    def an_email_reaches_its_point_of_no_return(self, data):
+        key, job = self.starting.pop(data.draw(st.integers(0, len(self.starting) - 1)))
+        records.point_of_no_return(self.db, [job], patience=0)
+        assert job.displaced == (self.owned_by(job, key) is None)
+        if not job.displaced:
+            self.model[key] = Entry(job, "sending", time.time() + LOCK)
+            self.sending.append((key, job))
+
+    @precondition(lambda self: self.sending)
     @rule(data=st.data(), verdict=st.sampled_from(list(STATUS_AFTER)))
     def an_attempt_ends(self, data, verdict):
-        draft = self.drafts.pop(data.draw(st.integers(0, len(self.drafts) - 1)))
-        job = Job(draft.email, draft.envelope, draft.route, retry=Retry(0))
-        job.enter(job.service.carrier())
+        key, job = self.sending.pop(data.draw(st.integers(0, len(self.sending) - 1)))
         job.record(Outcome(verdict))
         job.conclude()
-        ledger.settle(self.db, [job])
-        status, [key] = STATUS_AFTER[verdict], draft.keys
-        assert Email.objects.get(pk=draft.email.pk).status == status
-        if self.owned_by(draft, key) and status == "failed":
+        records.results(self.db, [job], patience=0)
+        status = STATUS_AFTER[verdict]
+        assert Email.objects.get(pk=job.email.pk).status == status
+        if self.owned_by(job, key) and status == "failed":
             del self.model[key]
-        elif self.owned_by(draft, key):
+        elif self.owned_by(job, key):
             self.finish(key, status)
 
     @rule()
     def a_worker_looks_for_the_dead(self):
         due = Email.objects.filter(due_at__lte=clock.now())
-        ledger.lapse(self.db, list(due.values_list("pk", flat=True)))
+        lapses.lapse(self.db, list(due.values_list("pk", flat=True)))
         for key in KEYS:
             self.lapse(key)
 
@@ -156,19 +173,23 @@ class KeyStore(RuleBasedStateMachine):
 
     @invariant()
     def the_store_and_the_model_agree(self):
-        stored = {holder.digest: holder for holder in store.holders(self.db, KEYS)}
-        assert set(stored) == {key.digest for key in KEYS if self.live(key)}
-        for key in filter(self.live, KEYS):
-            entry, holder = self.model[key], stored[key.digest]
-            assert holder.running == (entry.state in ("locked", "sending"))
+        found = claims.holders(self.db, [Claim([key]) for key in KEYS])
+        for key, holder in zip(KEYS, found, strict=True):
+            entry = self.live(key)
+            assert (holder is None) == (entry is None)
+            if entry is None:
+                continue
             assert holder.response == entry.response
-            if isinstance(entry.owner, Draft):
+            if isinstance(entry.owner, Job):
                 assert (holder.email_id, holder.status) == (entry.owner.email.pk, entry.state)
+                assert holder.busy == (entry.state in UNDER_WAY and not holder.due)
             else:
-                assert (holder.email_id, holder.token) == (None, entry.owner.token)
+                assert (holder.email_id, holder.busy) == (None, entry.state == "locked")
 
 
 @pytest.mark.django_db(transaction=True)
 def test_the_key_store_follows_its_model(smtp, configure):
-    configure(LOCK_TIMEOUT=LOCK, CONTENT_WINDOW=WINDOW, KEY_TTL=TTL, KEEP_HISTORY=10**6)
+    configure(
+        TIMEOUT=WAIT, LOCK_TIMEOUT=LOCK, CONTENT_WINDOW=WINDOW, KEY_TTL=TTL, KEEP_HISTORY=10**6
+    )
     run_state_machine_as_test(KeyStore, settings=settings(max_examples=60, stateful_step_count=40))

@@ -21,6 +21,14 @@ class EmailFactory(factory.django.DjangoModelFactory):
     recipient = factory.Sequence("customer{}@example.com".format)
     addresses = factory.LazyAttribute(lambda email: {"to": [email.recipient]})
     created_at = factory.LazyFunction(clock.now)
+    due_at = factory.LazyAttribute(
+        lambda email: (
+            clock.after(60) if email.status in ("queued", "scheduled", "sending") else None
+        )
+    )
+    queued_at = factory.LazyAttribute(
+        lambda email: email.created_at if email.status in ("queued", "scheduled", "held") else None
+    )
     finished_at = factory.LazyAttribute(
         lambda email: email.created_at if email.status in ("sent", "failed", "unknown") else None
     )

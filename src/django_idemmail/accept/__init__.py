@@ -1,1 +1,1 @@
-"""The one way in: every door turns its input into a `Draft`, and a draft into a stored email."""
+"""The way in: an outgoing email becomes a stored one, or turns out to be a repeat."""

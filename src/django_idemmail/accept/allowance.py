@@ -1,6 +1,8 @@
 """A workspace's limits and credits. Each distinct recipient of an email counts as one."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from django.db.models import F
 
@@ -57,18 +59,21 @@ class Allowance:
         if (before := self.this_second - recipients) >= limit:
             raise LimitReached("recipients a second", rate, before)
 
-    def charge(self, db: Database, costs: list[int]) -> list[IdemmailError | None]:
-        """Inside a transaction, pay for each email that can be paid for, and refuse the others."""
-        if not (self.workspace.metered or self.limits_forwards):
-            return [None] * len(costs)
+    @property
+    def is_charged(self) -> bool:
+        return self.workspace.metered or self.limits_forwards
+
+    @contextmanager
+    def locked(self, db: Database) -> Iterator[None]:
+        """In a transaction: what the block spends is saved, and no one else spends meanwhile."""
         row = db.rows(Workspace).filter(pk=self.workspace.pk)
         row.update(usage=F("usage"))  # A row lock that SQLite has too.
         self.workspace = row.get()
-        refusals = list(map(self._spend, costs))
+        yield
         row.update(**{name: getattr(self.workspace, name) for name in _SPENT})
-        return refusals
 
-    def _spend(self, cost: int) -> IdemmailError | None:
+    def spend(self, cost: int) -> IdemmailError | None:
+        """Pay for one email, or say why not."""
         workspace = self.workspace
         try:
             self._check_day(cost)

@@ -2,186 +2,326 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from uuid import UUID
 
 from django.core.mail import EmailMessage
+from django.db import Error
+from django.views.decorators.debug import sensitive_variables
 
-from django_idemmail.accept import error_mail
-from django_idemmail.accept.submission import Submission
+from django_idemmail.accept import committed, error_mail, intake, workspace
+from django_idemmail.accept.memory import Memory
+from django_idemmail.accept.message import OutgoingMessage
 from django_idemmail.conf import config
-from django_idemmail.database import STORE_ERRORS, Database
-from django_idemmail.delivery import claims, handoff, reports
-from django_idemmail.delivery.health import Health
+from django_idemmail.database import AnswerLost, Busy, Database
+from django_idemmail.database.connection import SecondConnection
+from django_idemmail.delivery import claims, nesting, repeats, reports
+from django_idemmail.delivery.claims import Holder
 from django_idemmail.delivery.job import Job
-from django_idemmail.delivery.runner import Runner, sends_running
+from django_idemmail.delivery.outages import Outages
+from django_idemmail.delivery.runner import Runner
 from django_idemmail.delivery.services import Route
-from django_idemmail.exceptions import IdempotencyInProgress, IdempotencyUnavailable
-from django_idemmail.models import Status
+from django_idemmail.delivery.states import State
+from django_idemmail.delivery.transitions import enter
+from django_idemmail.exceptions import (
+    DeliveryFailed,
+    DeliveryUnknown,
+    IdempotencyInProgress,
+    IdempotencyUnavailable,
+    is_interruption,
+)
+from django_idemmail.keys import visitor
+from django_idemmail.models import Email, Event, Status
 
 logger = logging.getLogger("django_idemmail")
 
-# Signal receivers may send keyed mail of their own, but not without end.
+# Signal receivers may send mail of their own, but not without end.
 _DEEPEST_NESTING = 3
 _QUEUED_PER_COMMIT = 100
 
 
 class Batch:
-    def __init__(self, route: Route, *, from_error_handler: bool) -> None:
+    def __init__(self, route: Route, *, from_error_handler: bool, on_event_loop: bool) -> None:
         self.route = route
         self.sent = 0
         self.errors: list[Exception] = []
+        self._only_error_mail = from_error_handler or error_mail.sending_error_mail.get()
         self._db = Database()
-        self._nesting = sends_running.get()
-        self._only_error_mail = (
-            from_error_handler
-            or self._nesting >= _DEEPEST_NESTING
-            or error_mail.sending_error_mail.get()
-        )
-        self._gathered: list[Submission] = []
-        self._contested: list[Submission] = []
-        self._queued: list[Submission] = []
+        if on_event_loop and self._db.connection.vendor != "sqlite":
+            # The requests that hold the pool's connections are frozen until this call returns.
+            self._db = SecondConnection(self._db)
+        self._outside = self._db.outside_transaction()
+        self._memory = Memory(self._db)
+        self._gathered: list[OutgoingMessage] = []
+        self._contested: list[OutgoingMessage] = []
+        self._running: dict[Job, OutgoingMessage] = {}
+        self._handover = committed.Handover(self._db)
+        self._wait_until = float("inf")
 
+    @sensitive_variables()
     def send(self, messages: Sequence[EmailMessage]) -> None:
-        parallel = len(messages) > 1 and self.route.services[0].built_in
-        db = self._db.outside_transaction()
         with ExitStack() as stack:
-            stack.callback(self._hand_off)
-            self._runner = stack.enter_context(Runner(db, Health(), parallel=parallel))
-            self._runner.carrier(self.route.services[0])  # Wrong options raise here, not later.
+            if not visitor.in_request():
+                stack.enter_context(self._db.borrowed())
+            self._call = call = stack.enter_context(nesting.sending())
+            stack.push(self._handover.finish)
+            stack.callback(self._take_results)
+            # Mail with credentials of its own says nothing of the project's service.
+            shared = None if self.route.ad_hoc else self._outside
+            self._outages = Outages(shared, attended=True, given_up=call.given_up)
+            parallel = len(messages) > 1 and self.route.services[0].supports.threads
+            self._runner = stack.enter_context(
+                Runner(self._outside, self._outages, parallel=parallel)
+            )
+            self._runner.transport(self.route.services[0])  # Wrong options raise here, not later.
             for message in messages:
                 if message.recipients():
-                    self._alone(partial(self._take, message))
+                    with self._alone():
+                        self._take(message)
             self._queue_gathered()
-            self._runner.finish()
-            self._await_contested()
+            self._finish()
 
-    def _alone(self, step: Callable[[], None]) -> None:
+    @contextmanager
+    def _alone(self, one: OutgoingMessage | None = None) -> Iterator[None]:
         try:
-            step()
+            yield
         except Exception as error:
-            if type(error).__name__ == "SoftTimeLimitExceeded":  # Celery wants the task to stop.
+            if one and not isinstance(error, DeliveryUnknown):
+                one.forget()
+            if is_interruption(error):
                 raise
             self.errors.append(error)
 
-    def _take(self, message: EmailMessage) -> None:
+    def _take(self, message: EmailMessage, *, takes_over: bool = True) -> None:
         vars(message).pop("idemmail_status", None)
-        if not self._only_error_mail:
-            submission = Submission(message, self.route, self._db)
-            if submission.naming.named or not self._nesting:
-                if submission.may_share_a_commit:
-                    return self._gather(submission)
-                self._queue_gathered()  # Of two messages with one key, the first wins.
-                return self._submit(submission, may_wait=True)
-        self.sent += error_mail.send(message, self.route)
-
-    def _gather(self, submission: Submission) -> None:
-        self._gathered.append(submission)
-        if len(self._gathered) == _QUEUED_PER_COMMIT:
+        if self._only_error_mail or self._call.depth > _DEEPEST_NESTING:
+            self.sent += error_mail.send(message, self.route, self._call.given_up)
+            return
+        one = OutgoingMessage(message, self.route, in_transaction=self._db.in_transaction)
+        one.claim.takes_over = takes_over
+        try:
+            one.derive_keys(self._db, self._workspace_id)
+        except Error as error:
+            one.queued = one.deferred = False
+            return self._settle(one, error)
+        if one.queued:
+            self._gathered.append(one)
+        # Of two messages with one key, the first wins.
+        if not one.queued or len(self._gathered) == _QUEUED_PER_COMMIT:
             self._queue_gathered()
+        if not one.queued:
+            self._submit([one])
+
+    @cached_property
+    def _workspace_id(self) -> int | None:
+        return workspace.configured_id(self._db) if config().workspace else None
 
     def _queue_gathered(self) -> None:
         gathered, self._gathered = self._gathered, []
-        together = len(gathered) > 1 and Submission.queue_together(gathered)
-        for submission in gathered:
-            if together:
-                self._note_queued(submission)
-            else:
-                self._alone(partial(self._submit, submission, may_wait=True))
+        if gathered:
+            self._submit(gathered)
 
-    def _note_queued(self, submission: Submission) -> None:
-        submission.report(reports.result_of(submission.draft.email))
-        self._queued.append(submission)
+    def _submit(self, group: list[OutgoingMessage]) -> None:
+        """One message that goes at once, or any number for the queue."""
+        first = group[0]
+        if not first.queued:
+            self._runner.make_room()
+            self._take_results()
+        if not first.deferred and not (first.queued and all(one.naming.named for one in group)):
+            self._outages.refresh()
+        answers: dict[OutgoingMessage, intake.Answer] = {}
+        for one in group:
+            one.queue() if one.queued else one.start()
+            # Two threads must not both find the second connection late, and both send.
+            at_risk = not (one.queued or one.naming.named) and isinstance(
+                self._outside, SecondConnection
+            )
+            answers[one] = self._memory.holder(one.claim, remember=at_risk)
+        new = [one for one in group if not answers[one]]
+        try:
+            if first.deferred:
+                answers.update(zip(new, intake.accept_in_transaction(self._db, new), strict=True))
+            else:
+                db = self._db if first.queued else self._outside
+                answers.update(zip(new, intake.accept(db, new), strict=True))
+        except Error as error:
+            answers.update(dict.fromkeys(new, error))
+        except BaseException:
+            self._memory.forget(first.claim)
+            raise
+        for one, answer in answers.items():
+            self._settle(one, answer)
+
+    def _settle(self, one: OutgoingMessage, answer: intake.Answer) -> None:
+        with self._alone(one):
+            if answer is None:
+                return self._queued(one) if one.queued else self._start(one)
+            if not isinstance(answer, Busy):
+                self._memory.forget(one.claim)
+            if isinstance(answer, Holder):
+                return self._busy(one, answer) if answer.busy else self._replay(one, answer)
+            if isinstance(answer, Error):
+                return self._without_database(one, answer)
+            self._refuse(one, answer)
+
+    def _queued(self, one: OutgoingMessage) -> None:
+        one.report(reports.result_of(one.email))
+        self._handover.add(one)
         self.sent += 1
 
-    def _submit(self, submission: Submission, *, may_wait: bool) -> None:
-        self._runner.make_room()
-        try:
-            holder = submission.store()
-        except (*STORE_ERRORS, IdempotencyInProgress) as error:
-            return self._without_store(submission, error)
-        except Exception:
-            submission.forget()
-            raise
-        if holder is None and submission.queued:
-            self._note_queued(submission)
-        elif holder is None:
-            self._start(submission, recorded=True)
-        # Waiting inside a transaction would, on SQLite, keep the holder from ever finishing.
-        elif holder.running and may_wait and not submission.db.in_transaction:
-            self._contested.append(submission)
-        elif holder.running and submission.naming.named:
-            busy = IdempotencyInProgress(
-                f"An email with the key {submission.draft.email.key!r} is being sent right now. "
-                "Try again later with the same key."
+    def _start(self, one: OutgoingMessage, *, stored: bool = True, in_history: bool = True) -> None:
+        job = Job(one.email, one.envelope, self.route)
+        job.stored, job.in_history, job.fails_open = stored, in_history, not one.naming.named
+        self._running[job] = one
+        self._runner.start(job)
+
+    def _replay(self, one: OutgoingMessage, holder: Holder) -> None:
+        repeats.check_same_envelope(one.email, holder)
+        one.report(repeats.replay_result(one.email.key, holder))
+        self._handover.add_replay(one, holder, self._outside)
+        self.sent += 1
+
+    def _busy(self, one: OutgoingMessage, holder: Holder) -> None:
+        # On SQLite, an open transaction keeps a holder with a row from ever finishing.
+        blocks_it = (
+            self._db.in_transaction and self._db.connection.vendor == "sqlite" and holder.token
+        )
+        if time.monotonic() < self._wait_until and not blocks_it:
+            return self._contested.append(one)
+        if not one.naming.named:  # Success would be a lie if the original then failed.
+            raise DeliveryUnknown(
+                f"This email was not sent, as the same one ({holder.email_id}) is being sent right "
+                "now. That may yet succeed or fail."
             )
-            logger.warning("%s", busy)
-            raise busy
-        else:
-            submission.replay(holder)
-            self.sent += 1
+        busy = IdempotencyInProgress(
+            f"An email with the key {one.email.key!r} is being sent right now. "
+            "Try again later with the same key."
+        )
+        logger.warning("%s", busy)
+        raise busy
 
-    def _without_store(self, submission: Submission, error: Exception) -> None:
-        if submission.naming.named:
-            submission.forget()
-            logger.error("An email was not sent, as its key could not be claimed: %r", error)
-            raise IdempotencyUnavailable(
-                f"The email was not sent, as its key could not be claimed: {error}"
-            ) from error
-        logger.warning("An email goes out with no key and no history: %r", error)
-        submission.draft.vet()
-        submission.draft.send_at_once()
-        self._start(submission, recorded=False)
+    def _refuse(self, one: OutgoingMessage, error: Exception) -> None:
+        """A malformed message leaves no row. One that a setting refuses is in history."""
+        if isinstance(error, DeliveryFailed):
+            enter(one.email, State.FAILED)
+            event, recorded = (
+                Event(email_id=one.email.pk, kind=Event.Kind.BLOCKED, detail=str(error)),
+                False,
+            )
+            with suppress(Error):  # The log is trace enough.
+                self._memory.record(self._outside, one, [event])
+                recorded = True
+            one.report(reports.result_of(one.email, recorded=recorded))
+            reports.announce(one.email, str(error), recorded=recorded)
+        raise error
 
-    def _start(self, submission: Submission, *, recorded: bool) -> None:
-        draft = submission.draft
-        on_finish = partial(self._finished, submission)
-        job = Job(draft.email, draft.envelope, self.route, recorded=recorded, on_finish=on_finish)
-        self._runner.start(job, begun=True)
+    def _without_database(self, one: OutgoingMessage, error: Error) -> None:
+        """A named key fails closed. Other mail goes out, and is recorded later if it can be."""
+        busy = isinstance(error, Busy)
+        if busy and one.deferred and self._db.connection.in_atomic_block:
+            one.validate()
+            self._handover.store_after_commit(one)
+            return self._queued(one)
+        if one.naming.named and not (busy and self._holds_sqlites_lock()):
+            raise _unavailable(error)
+        if isinstance(error, AnswerLost) and one.email.size:
+            summary = f"The database went away, and email {one.email.pk} may or may not be queued."
+            logger.error("%s %r", summary, error)
+            raise DeliveryUnknown(summary) from error
+        one.start()
+        if busy and (holder := self._memory.holder(one.claim, remember=True) or self._look(one)):
+            return self._settle(one, holder)
+        try:
+            one.validate()
+        except Exception as refusal:
+            return self._settle(one, refusal)
+        if not busy:
+            logger.warning("An email goes out with no key and no history: %r", error)
+        self._start(one, stored=False, in_history=busy)
 
-    def _finished(self, submission: Submission, job: Job) -> None:
-        submission.report(reports.result_of(job.email, recorded=job.recorded))
-        vars(submission.message).update(job.envelope.reported)
-        if job.email.status == Status.FAILED:
-            submission.forget()
-        if error := job.error:
-            self.errors.append(error)
-        elif job.email.status == Status.SENT:
-            self.sent += 1
+    def _holds_sqlites_lock(self) -> bool:
+        """Take it. No other process can then claim a key until the caller's transaction ends."""
+        if self._db.in_transaction and self._db.connection.vendor == "sqlite":
+            with suppress(Error):
+                return self._db.run(lambda: True)
+        return False
 
-    def _await_contested(self) -> None:
+    def _look(self, one: OutgoingMessage) -> Holder | None:
+        """Where nothing can be written, the keys may still be read."""
+        harmless = self._db.in_transaction and self._db.isolation != "serializable"
+        for db in [self._outside, self._db][: 1 + harmless]:
+            with suppress(Error):
+                return db.read(lambda: claims.holders(db, [one.claim]))[0]  # noqa: B023
+        return None
+
+    def _take_results(self) -> None:
+        for job in self._runner.finished():
+            one = self._running.pop(job)
+            if job.stored:
+                self._memory.forget(one.claim)
+            elif job.in_history:
+                with suppress(Error):
+                    self._memory.record(self._outside, one, job.events)
+                    if one.naming.named:  # Also under that lock, so that no twin slips in after it.
+                        self._memory.record(self._db, one, job.events)
+            with self._alone(one):
+                self._displaced(one) if job.displaced else self._finished(one, job)
+
+    def _finished(self, one: OutgoingMessage, job: Job) -> None:
+        one.report(reports.result_of(job.email, recorded=job.in_history))
+        vars(one.message).update(job.envelope.reported)
+        if job.state is State.FAILED:
+            one.forget()
+        if job.state is State.QUEUED:  # Its point of no return could not be recorded.
+            self._handover.take_back(one)
+        elif isinstance(job.exception, Error):
+            raise _unavailable(job.exception)
+        elif job.exception and is_interruption(job.exception):
+            return  # It is on its way up already.
+        elif isinstance(error := job.exception or job.error, Exception):
+            return self.errors.append(error)
+        self.sent += job.state is not State.FAILED
+
+    def _displaced(self, one: OutgoingMessage) -> None:
+        """It was slow, and a worker has taken it over, or a retry has taken its place."""
+        db, pk = self._outside, one.email.pk
+        try:
+            status = db.read(lambda: _status_of(db, pk))
+        except Error as error:
+            raise DeliveryUnknown(f"Email {pk} was taken over by another process.") from error
+        if status == Status.FAILED:
+            return self._take(one.message, takes_over=False)
+        one.email.status = status
+        one.report(reports.result_of(one.email))
+        self.sent += 1
+
+    def _finish(self) -> None:
         """Keys that others were sending come last, so that they hold up no other message."""
-        deadline = time.monotonic() + config().timeout
         pause = 0.0
-        while self._contested:
+        while True:
+            while self._running:
+                self._runner.finish()
+                self._take_results()
+            if not self._contested:
+                return
+            self._wait_until = min(self._wait_until, time.monotonic() + config().timeout)
             time.sleep(pause)
             pause = min(pause * 2 + 0.005, 0.25)
             contested, self._contested = self._contested, []
-            may_wait = time.monotonic() < deadline
-            for submission in contested:
-                self._alone(partial(self._submit, submission, may_wait=may_wait))
-            self._runner.finish()
+            for one in contested:
+                self._submit([one])
 
-    def _hand_off(self) -> None:
-        if self._queued:
-            self._db.after_commit(self._after_commit)
 
-    def _after_commit(self) -> None:
-        ours = [submission for submission in self._queued if self._claim(submission)]
-        handoff.start(self._db, [submission.draft.email for submission in ours])
-        for submission in ours:
-            submission.report(reports.result_of(submission.draft.email))
+def _status_of(db: Database, pk: UUID) -> str:
+    return db.rows(Email).filter(pk=pk).values_list("status", flat=True).first() or Status.FAILED
 
-    def _claim(self, submission: Submission) -> bool:
-        email = submission.draft.email
-        if not email.unclaimed_keys:
-            return True
-        try:
-            result = self._db.guarded(lambda: claims.claim_committed(self._db, email))
-        except (*STORE_ERRORS, IdempotencyInProgress) as error:
-            logger.error("Email %s is queued; deliver_emails takes over. %r", email.pk, error)
-            return False
-        if result:
-            submission.report(result)
-        return result is None
+
+def _unavailable(error: Error) -> IdempotencyUnavailable:
+    logger.error("An email was not sent, as its key could not be claimed: %r", error)
+    unavailable = IdempotencyUnavailable(
+        f"The email was not sent, as its key could not be claimed: {error}"
+    )
+    unavailable.__cause__ = error
+    return unavailable

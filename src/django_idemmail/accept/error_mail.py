@@ -10,17 +10,17 @@ from types import FrameType
 from django.core.mail import EmailMessage
 from django.utils.log import AdminEmailHandler
 
-from django_idemmail.accept.draft import Draft
-from django_idemmail.conf import Retry
+from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.database import Database
 from django_idemmail.delivery import reports
-from django_idemmail.delivery.health import Health
 from django_idemmail.delivery.job import Job
+from django_idemmail.delivery.outages import Outages
 from django_idemmail.delivery.runner import Runner
 from django_idemmail.delivery.services import Route
 from django_idemmail.exceptions import RecipientBlocked
 from django_idemmail.message.capture import capture
 from django_idemmail.models import Status
+from django_idemmail.transports.attempt import Outcome
 
 logger = logging.getLogger("django_idemmail")
 
@@ -35,24 +35,24 @@ def called_by_error_handler() -> bool:
     return frame is not None
 
 
-def send(message: EmailMessage, route: Route) -> bool:
+def send(message: EmailMessage, route: Route, given_up: dict[str, Outcome]) -> bool:
     """One attempt on each service, with no store. A failure is logged, never raised."""
     if sending_error_mail.get():
         _log_to_stderr("An email that was set off by sending an error email was not sent.")
         return False
     with _guard():
-        draft = Draft(capture(message, all_attributes=route.wraps_backends), route)
+        outgoing = Outgoing(capture(message, all_attributes=route.reads_any_attribute), route)
         try:
-            draft.vet(rate_limited=False)
+            outgoing.validate(rate_limited=False)
         except RecipientBlocked as error:
             logger.warning("%s", error)
             return False
-        draft.send_at_once()
-        job = Job(
-            draft.email, draft.envelope, route, recorded=False, announced=False, retry=Retry(0)
-        )
-        with Runner(Database(), Health(), parallel=False) as runner:
-            runner.start(job, begun=True)
+        outgoing.start()
+        job = Job(outgoing.email, outgoing.envelope, route)
+        job.stored, job.in_history, job.is_error_mail = False, False, True
+        outages = Outages(None, attended=True, given_up=given_up)
+        with Runner(Database(), outages, parallel=False) as runner:
+            runner.start(job)
             runner.finish()
         message.idemmail_status = reports.result_of(job.email, recorded=False)  # type: ignore[attr-defined]
         if job.email.status != Status.SENT:

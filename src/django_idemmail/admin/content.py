@@ -1,17 +1,19 @@
 """A kept email's parts, read from the same MIME that a mail server is given."""
 
-import email.policy
 import re
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from email import message_from_bytes, policy
 from email.message import EmailMessage
 from typing import Any, Self
 from urllib.parse import unquote
 
-from django_idemmail.message.content import Content
+from django_idemmail.database import Database
+from django_idemmail.delivery import storage
 from django_idemmail.message.read import file_of_part
 from django_idemmail.message.render import has_parts, render
+from django_idemmail.models import Email
 
 _IMAGE_TYPE = re.compile(r"image/[\w.+-]+", re.ASCII)
 _CID = re.compile(r"cid:([^\s\"'<>()]+)", re.IGNORECASE)
@@ -41,11 +43,13 @@ class Preview:
     """What a service's own template is filled from, for instance."""
 
     @classmethod
-    def read(cls, stored: bytes | memoryview, parts: Sequence[bytes | memoryview] = ()) -> Self:
+    def of(cls, email: Email) -> Self | None:
+        """None if the content is no longer kept."""
         try:
-            content = Content.loads(stored, parts)
+            if (content := storage.load(Database(), email)) is None:
+                return None
             mime = render(content)
-            message: Any = email.message_from_bytes(mime, policy=email.policy.default)
+            message: Any = message_from_bytes(mime, policy=policy.default)
             text, html = (message.get_body([subtype]) for subtype in ("plain", "html"))
             others = [part for part in _leaves(message) if part is not text and part is not html]
             return cls(

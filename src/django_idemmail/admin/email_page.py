@@ -15,7 +15,7 @@ from django_idemmail.admin.base import TEMPLATES, permitted
 from django_idemmail.admin.content import Preview, Unreadable
 from django_idemmail.admin.history import HistoryAdmin
 from django_idemmail.database import Database
-from django_idemmail.delivery import decisions
+from django_idemmail.delivery import decisions, storage
 from django_idemmail.models import Email, IdempotencyKey, Workspace
 
 _RELATED_LISTED = 20
@@ -120,9 +120,8 @@ class EmailPage(HistoryAdmin):
 
 
 def _kept(email: Email) -> Any:
-    return Database().rows(Email).filter(decisions.has_content(), pk=email.pk)
+    return Database().rows(Email).filter(storage.has_content(), pk=email.pk)
 
 
 def _content_of(email: Email) -> Preview | None:
-    stored = _kept(email).values_list("content", flat=True).first()
-    return None if stored is None else Preview.read(stored)
+    return Preview.of(email)

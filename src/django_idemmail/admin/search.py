@@ -12,7 +12,6 @@ from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
 
 from django_idemmail import clock
-from django_idemmail.accept.draft import search_form
 from django_idemmail.admin import cells
 from django_idemmail.admin.terms import Term, ids_in
 from django_idemmail.conf import config
@@ -20,6 +19,7 @@ from django_idemmail.database import Database
 from django_idemmail.keys.derive import Key
 from django_idemmail.message.addresses import mailbox
 from django_idemmail.models import Email, FurtherRecipient, IdempotencyKey, Workspace
+from django_idemmail.models.email import search_form
 
 # The text of an email. A column may hold text or JSON.
 TEXT_COLUMNS = (

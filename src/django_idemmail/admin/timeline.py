@@ -33,6 +33,10 @@ _BY_SERVICE: dict[str, tuple[str, object]] = {
         Status.UNKNOWN,
         gettext_lazy("The process that was handing it to “%(service)s” went silent."),
     ),
+    Kind.TAKEN_OVER: (
+        Status.FAILED,
+        gettext_lazy("It had not left when a retry with its key took its place."),
+    ),
 }
 _BY_PERSON: dict[str, tuple[str, object]] = {
     Kind.RESENT: (Status.QUEUED, gettext_lazy("%(who)s resent it.")),

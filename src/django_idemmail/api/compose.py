@@ -1,4 +1,4 @@
-"""From a request's fields to a draft, by way of the same Django message that the backend takes."""
+"""From a request's fields to an outgoing email, by way of a Django message."""
 
 import mimetypes
 from collections.abc import Mapping, Sequence
@@ -15,10 +15,10 @@ from django.core.mail import EmailMultiAlternatives
 from django.db.models import Q
 
 from django_idemmail import clock, templating
-from django_idemmail.accept.draft import Draft
-from django_idemmail.accept.requests import LARGEST_MESSAGE
+from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.api import wire
 from django_idemmail.api.errors import ApiError, Cause, unfillable
+from django_idemmail.api.wire import LARGEST_MESSAGE
 from django_idemmail.database import Database
 from django_idemmail.delivery.services import our_mailers, route_for
 from django_idemmail.message import address_lists
@@ -124,25 +124,25 @@ class Composer:
             return template
         raise ApiError(Cause.NO_TEMPLATE, f"This workspace has no template {name[:200]!r}.")
 
-    def draft(
+    def outgoing(
         self,
         message: EmailMultiAlternatives,
         attachments: list[StoredAttachment | Mime],
         *,
         when: datetime | None = None,
         **columns: Any,
-    ) -> Draft:
+    ) -> Outgoing:
         domain = self.check_sender(message.from_email)
         when = when if when and clock.since(when) < 0 else None
-        snapshot = capture(message)
-        snapshot.attachments = attachments
-        snapshot.message_id = f"<{uuid4().hex}@{domain}>"
+        content = capture(message)
+        content.attachments = attachments
+        content.message_id = f"<{uuid4().hex}@{domain}>"
         if when:
-            snapshot.date = date_header(when)
+            content.date = date_header(when)
         columns.update(workspace_id=self._api_key.workspace_id, api_key_id=self._api_key.pk)
-        draft = Draft(snapshot, self._route, source=self._source, **columns)
-        draft.queue(when)
-        return draft
+        outgoing = Outgoing(content, self._route, source=self._source, **columns)
+        outgoing.queue(when)
+        return outgoing
 
     def check_sender(self, sender: str) -> str:
         """Return its domain, if this key may send from there."""

@@ -7,25 +7,26 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, overload
-from uuid import UUID, uuid4
+from uuid import UUID
 
 from django.core.exceptions import RequestDataTooBig
 from django.core.files.uploadedfile import UploadedFile
+from django.db import Error
 from django.http import HttpResponse, RawPostDataException
 from django.utils.datastructures import MultiValueDict
 from rest_framework.exceptions import APIException
 from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 
-from django_idemmail.database import STORE_ERRORS, Database
+from django_idemmail.api.view_key import ViewKey
+from django_idemmail.database import Database
 from django_idemmail.exceptions import (
     ConfigurationError,
     IdempotencyInProgress,
     InvalidIdempotencyKey,
 )
-from django_idemmail.keys import explicit, store
+from django_idemmail.keys import explicit
 from django_idemmail.keys.derive import Key
-from django_idemmail.keys.store import Holder, Lock
 from django_idemmail.models import KeyKind
 
 logger = logging.getLogger("django_idemmail")
@@ -85,8 +86,7 @@ def idempotent(
         header = http.META.get("HTTP_IDEMPOTENCY_KEY")
         if http.method in SAFE_METHODS or (header is None and not required):
             return view(*args, **kwargs)
-        run = _Run(request, _key(request, header, scope))
-        return run.once(lambda: view(*args, **kwargs))
+        return _once(request, _key(request, header, scope), lambda: view(*args, **kwargs))
 
     return wrapper
 
@@ -176,85 +176,41 @@ def _unpack(stored: bytes) -> HttpResponse:
     return HttpResponse(body, status=status, headers=headers | {"Idempotent-Replayed": "true"})
 
 
-class _Run:
-    # Most requests are new and want to write first, but repeats come in bursts, and a read serves
-    # those alone. So each starts as the last one should have. A wrong guess costs one statement.
-    expect_repeat = False
-
-    def __init__(self, request: Request, key: Key) -> None:
-        self.request, self.key, self.request_hash = request, key, _request_hash(request)
-        self.db = Database()
-        # Under ATOMIC_REQUESTS, others must see the lock before the view's transaction ends.
-        self.outside = self.db.outside_transaction()
-
-    def once(self, call: Callable[[], Any]) -> Any:
-        lock = self._lock()
-        if not isinstance(lock, Lock):
-            request_hash, stored = lock
-            if request_hash != self.request_hash:
-                raise KeyConflict
-            return _unpack(stored)
+def _once(request: Request, key: Key, view: Callable[[], Any]) -> Any:
+    db, request_hash = Database(), _request_hash(request)
+    with ViewKey(db, key) as view_key:
         try:
-            response = call()
-        except Exception:
-            self._release(lock)
-            raise
-        if getattr(response, "status_code", 500) >= 400 or self.db.connection.needs_rollback:
-            self._release(lock)
-            return response
-        try:
-            response = self._rendered(response)
-            self._complete(lock, _pack(response))
-        except Exception as error:
-            # In a transaction the view's work is undone; otherwise it stands.
-            if self.db.in_transaction and not isinstance(error, KeyInProgress):
-                self._release(lock)
-            raise
-        return response
-
-    def _lock(self) -> Lock | tuple[str, bytes]:
-        """The lock, or else the hash and the response of the request that had it."""
-        db, key = self.outside, self.key
-        try:
-            if _Run.expect_repeat and (kept := db.guarded(lambda: store.finished(db, key))):
-                return kept
-            found = db.guarded(functools.partial(store.lock, db, key, uuid4()))
+            kept = view_key.claim()
         except IdempotencyInProgress:
             raise KeyInProgress from None
-        except STORE_ERRORS as error:
+        except Error as error:
             logger.error("A request was refused, as its key could not be claimed: %r", error)
             raise StoreUnavailable from error
-        _Run.expect_repeat = isinstance(found, Holder)
-        if isinstance(found, Lock):
-            return found
-        if found.response is None:
-            raise KeyInProgress
-        return found.request_hash, found.response
-
-    def _rendered(self, response: Any) -> Any:
-        if getattr(response, "is_rendered", True):
+        if kept:
+            if kept.request_hash != request_hash:
+                raise KeyConflict
+            return _unpack(kept.response)
+        try:
+            response = view()
+        except Exception:
+            view_key.release()
+            raise
+        if getattr(response, "status_code", 500) >= 400 or db.connection.needs_rollback:
+            view_key.release()
             return response
-        context: Any = self.request.parser_context
-        view, args, kwargs = context["view"], context["args"], context["kwargs"]
-        return view.finalize_response(self.request, response, *args, **kwargs).render()
+        try:
+            response = _rendered(request, response)
+        except Exception:
+            if db.in_transaction:  # There the view's work is undone; otherwise it stands.
+                view_key.release()
+            raise
+        view_key.complete(request_hash, _pack(response))
+        return response
 
-    def _complete(self, lock: Lock, response: bytes) -> None:
-        db = self.db
 
-        def complete() -> bool:
-            return store.complete(db, lock, response=response, request_hash=self.request_hash)
-
-        if not db.in_transaction:
-            try:
-                if not db.guarded(complete, patience=3):
-                    logger.error("A view outlasted LOCK_TIMEOUT, and may have run twice.")
-            except STORE_ERRORS as error:  # The work is done, so the client must hear of it.
-                logger.error("A view's response could not be kept for its key: %r", error)
-        elif not complete():  # Otherwise the key commits together with the view's own writes.
-            if not any(one.token == lock.token for one in store.holders(self.outside, [lock.key])):
-                raise KeyInProgress  # It lapsed and was taken over; this run is rolled back.
-            db.after_commit(complete)  # A repeatable-read snapshot is older than the lock.
-
-    def _release(self, lock: Lock) -> None:
-        with suppress(*STORE_ERRORS):  # It lapses, or goes with the transaction that it is in.
-            self.outside.guarded(lambda: store.release(self.outside, lock))
+def _rendered(request: Request, response: Any) -> Any:
+    if getattr(response, "is_rendered", True):
+        return response
+    context: Any = request.parser_context
+    view, args, kwargs = context["view"], context["args"], context["kwargs"]
+    return view.finalize_response(request, response, *args, **kwargs).render()

@@ -6,7 +6,6 @@ from typing import Any, NoReturn
 
 from django_idemmail import clock, exceptions, templating
 from django_idemmail.accept.allowance import LimitReached, OutOfCredits, seconds_left
-from django_idemmail.accept.requests import MessageTooLarge
 
 
 class Cause(Enum):
@@ -74,7 +73,6 @@ _CAUSES: dict[type[Exception], Cause] = {
     exceptions.RecipientBlocked: Cause.BLOCKED,
     exceptions.UnsupportedMessage: Cause.UNRENDERABLE,
     OutOfCredits: Cause.NO_CREDITS,
-    MessageTooLarge: Cause.TOO_LARGE,
 }
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from django.core.signals import got_request_exception
-from django.db import connections, transaction
+from django.db import Error, connections, transaction
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.utils.log import log_response
@@ -17,12 +17,12 @@ from rest_framework.viewsets import ViewSet
 
 from django_idemmail import clock
 from django_idemmail.accept.allowance import Allowance, seconds_left
-from django_idemmail.accept.requests import Dialect, Intake, Order
 from django_idemmail.api import wire
 from django_idemmail.api.authentication import authenticate
 from django_idemmail.api.compose import Composer
 from django_idemmail.api.errors import ApiError, Cause, explain
-from django_idemmail.database import STORE_ERRORS, Database
+from django_idemmail.api.sending import Item, Protocol, Sender
+from django_idemmail.database import Database
 from django_idemmail.delivery import handoff
 from django_idemmail.models import Email, Scope
 
@@ -52,7 +52,7 @@ class Answer(HttpResponse):
 
 
 class ProtocolViewSet(ViewSet):
-    dialect: ClassVar[Dialect]
+    protocol: ClassVar[Protocol]
     sending_actions: ClassVar[tuple[str, ...]] = ()
     """Those that a `sending` key may use."""
 
@@ -69,7 +69,7 @@ class ProtocolViewSet(ViewSet):
     def as_view(cls, *args: Any, **kwargs: Any) -> Any:
         view = super().as_view(*args, **kwargs)
         view.login_required = False  # type: ignore[attr-defined]
-        for alias in connections:  # A lock must be committed while its request still runs.
+        for alias in connections:  # Key, email and charge have a commit of their own.
             transaction.non_atomic_requests(alias)(view)
         return view
 
@@ -117,7 +117,7 @@ class ProtocolViewSet(ViewSet):
             return error
         if isinstance(exc, MethodNotAllowed):
             return ApiError(Cause.WRONG_METHOD, f"This route takes {self.headers['Allow']}.")
-        if isinstance(exc, STORE_ERRORS):
+        if isinstance(exc, Error):
             message = "The database cannot be reached. Try again later with the same key."
             return ApiError(Cause.STORE_DOWN, message, retry_after=1)
         got_request_exception.send(sender=None, request=self.request._request)
@@ -139,7 +139,7 @@ class ProtocolViewSet(ViewSet):
 
     @cached_property
     def composer(self) -> Composer:
-        return Composer(self.db, self.api_key, self.dialect.source)
+        return Composer(self.db, self.api_key, self.protocol.source)
 
     def emails(self) -> QuerySet[Email]:
         """The workspace's emails or, for a `sending` key, those that it sent."""
@@ -154,21 +154,19 @@ class ProtocolViewSet(ViewSet):
             return email
         raise ApiError(Cause.NO_EMAIL, f"This API key has no email {public_id[:100]!r}.")
 
-    def take(self, orders: Sequence[Order], *, forwarding: bool = False) -> None:
+    def take(self, items: Sequence[Item], *, forwarding: bool = False) -> None:
         self.allowance = Allowance(self.api_key.workspace, forwarding=forwarding)
-        intake = Intake(self.db, self.dialect, self.allowance)
-        intake.take(orders)
-        if intake.accepted:
-            self.afterwards = lambda: handoff.start(Database(), intake.accepted)
+        if accepted := Sender(self.db, self.protocol, self.allowance).send(items):
+            self.afterwards = lambda: handoff.start(accepted)
 
     @staticmethod
-    def answer_to(order: Order, *, first: int, replay: int) -> Answer:
-        if order.refusal:
-            raise order.refusal
-        answer = Answer(order.answer, replay if order.replayed else first)
-        if order.replayed:
+    def answer_to(item: Item, *, first: int, replay: int) -> Answer:
+        if item.refusal:
+            raise item.refusal
+        answer = Answer(item.answer, replay if item.replayed else first)
+        if item.replayed:
             answer["Idempotent-Replayed"] = "true"
-        if order.differs:
+        if item.differs:
             answer["Idempotent-Request-Differs"] = "true"
         return answer
 

@@ -13,10 +13,10 @@ from uuid import UUID
 
 from django.http import HttpRequest
 
-from django_idemmail.accept.requests import LARGEST_MESSAGE
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.models.fields import storable
 
+LARGEST_MESSAGE = 40 * 1024 * 1024
 # Room for the largest message in base64.
 LARGEST_BODY = LARGEST_MESSAGE * 7 // 5
 DEEPEST_JSON = 32

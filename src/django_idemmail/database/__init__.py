@@ -1,4 +1,6 @@
-from django_idemmail.database.access import STORE_ERRORS, Database
-from django_idemmail.database.statements import Statement
+"""The connection that holds keys and history. Nothing here knows what a row means."""
 
-__all__ = ["STORE_ERRORS", "Database", "Statement"]
+from django_idemmail.database.connection import Database
+from django_idemmail.database.errors import AnswerLost, Busy, Contended
+
+__all__ = ["AnswerLost", "Busy", "Contended", "Database"]

@@ -1,115 +1,227 @@
-"""An email's claim on its keys, and what happens when they are taken."""
+"""The one claim on keys: it is won, or the answer is a holder, which is a replay or busy.
 
-import logging
-from collections.abc import Callable, Sequence
-from uuid import UUID
+The database is the only authority, and the key table's primary key picks the winner.
+"""
 
-from django_idemmail import clock, signals
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self
+from uuid import UUID, uuid4
+
+from django.db import IntegrityError
+from django.db.models import Model
+
+from django_idemmail import clock
 from django_idemmail.conf import config
-from django_idemmail.database import STORE_ERRORS, Database, Statement
-from django_idemmail.delivery import ledger, reports
-from django_idemmail.exceptions import IdempotencyConflict
-from django_idemmail.keys import store
+from django_idemmail.database import Contended, Database, sql
+from django_idemmail.delivery import lapses
+from django_idemmail.delivery.transitions import key_lifetime
 from django_idemmail.keys.derive import Key
-from django_idemmail.keys.store import Holder
-from django_idemmail.models import Email, FurtherRecipient, KeyKind
-from django_idemmail.signals import SendResult
+from django_idemmail.models import Email, IdempotencyKey, KeyKind, Status
 
-logger = logging.getLogger("django_idemmail")
-
-_LOOK_AGAIN_AFTER = 2
-
-
-def claim(
-    db: Database, email: Email, keys: Sequence[Key], insert: Callable[[], bool]
-) -> Holder | None:
-    """Win the keys for `email` by way of `insert`, or return the holder that has them."""
-    holder = store.claim(db, keys, insert)
-    if holder and holder.email_id and holder.lapsed:
-        ledger.lapse(db, [holder.email_id])
-        holder = store.claim(db, keys, insert)
-    # It is our own if an earlier try was committed but its answer was lost.
-    return None if holder and holder.email_id == email.pk else holder
+_KEYS = IdempotencyKey._meta.db_table
+_HOLDERS = f"""
+    SELECT k.id, k.token, k.email_id, k.response, k.request_hash, k.expires_at <= %s,
+           e.status, e.envelope_hash, e.content_hash, e.queued_at IS NULL, e.due_at <= %s,
+           e.due_at <= %s AND e.doubted_at IS NULL
+    FROM {_KEYS} k LEFT JOIN {Email._meta.db_table} e ON e.id = k.email_id
+    WHERE k.id IN
+"""
+_ROWS_IN_ONE_STATEMENT = 8
+_ROUNDS = 5
 
 
-def check_same_envelope(email: Email, holder: Holder) -> None:
-    if email.key_kind == KeyKind.EXPLICIT and holder.envelope_hash != email.envelope_hash:
-        raise IdempotencyConflict(
-            f"The idempotency key {email.key!r} was used for an email with other recipients or "
-            f"another subject ({holder.email_id}). Give each email a key of its own."
+@dataclass(slots=True, repr=False, eq=False)
+class Claim:
+    keys: Sequence[Key]
+    email: Email | None = None
+    rows: Sequence[Model] = ()
+    """Stored together with the keys, or not at all."""
+    columns: dict[str, Any] = field(default_factory=dict)
+    """Further fields of each key's row."""
+    takes_over: bool = True
+    token: UUID = field(default_factory=uuid4)
+
+    def row_for(self, key: Key) -> IdempotencyKey:
+        return IdempotencyKey(
+            id=key.digest,
+            workspace_id=key.workspace_id,
+            kind=key.kind,
+            label=key.label,
+            token=self.token,
+            email_id=self.email.pk if self.email else None,
+            **{"request_hash": key.visitor, "expires_at": self._expiry(key), **self.columns},
         )
 
+    def _expiry(self, key: Key) -> Any:
+        ended = self.email and self.email.finished_at
+        return clock.after(key_lifetime(key.kind) - clock.since(ended)) if ended else None
 
-def replay_result(key: str | None, holder: Holder) -> SendResult:
-    return SendResult(holder.email_id, key, str(holder.status), replayed=True)
+
+@dataclass(slots=True, repr=False)
+class Holder:
+    """A stored key, with what a repeat needs to know of its email."""
+
+    digest: UUID
+    token: UUID | None
+    email_id: UUID | None
+    response: bytes | None
+    request_hash: str
+    expired: bool
+    status: str | None
+    envelope_hash: str | None
+    content_hash: str | None
+    caller_waits: bool
+    due: bool
+    slow: bool
+    """Its caller has been at it for TIMEOUT."""
+    lapsed_email: Email | None = None
+    """Set if this very claim found that its owner had gone silent."""
+
+    @classmethod
+    def in_memory(cls, key: Key, email: Email) -> Self:
+        ended = email.finished_at
+        expired = ended is not None and clock.since(ended) >= key_lifetime(key.kind)
+        facts = (email.status, email.envelope_hash, email.content_hash, email.queued_at is None)
+        return cls(key.digest, None, email.pk, None, key.visitor, expired, *facts, False, False)
+
+    @property
+    def busy(self) -> bool:
+        """Its owner is still at work, and may yet free it. Otherwise a repeat is a replay."""
+        if self.email_id is None:
+            return self.response is None
+        return self.caller_waits and not self.due and self.status in (Status.QUEUED, Status.SENDING)
+
+    @property
+    def dead(self) -> bool:
+        """The backend's keys die with a failed email; a request's key outlives it."""
+        failed = self.email_id and self.response is None and self.status in (Status.FAILED, None)
+        return bool(self.expired or failed)
+
+    @property
+    def lapsed(self) -> bool:
+        return self.status == Status.SENDING and self.due
+
+    def stalled_for(self, claim: Claim) -> bool:
+        """A retry may take its place, as it cannot have left."""
+        same = claim.email is not None and claim.email.envelope_hash == self.envelope_hash
+        starting = self.status == Status.QUEUED and self.caller_waits
+        return claim.takes_over and same and starting and self.slow
+
+    def holds_back(self, key: Key) -> bool:
+        """A content key holds back nobody's repeat but its own visitor's, if it has one."""
+        two_visitors = key.visitor and self.request_hash and key.visitor != self.request_hash
+        return not (self.dead or two_visitors)
 
 
-def count_replay(db: Database, holder: Holder, key: str | None, *, differs: bool) -> None:
-    """Note a repeat on its original. The repeat was held back whether or not this works."""
-    values: dict[str, object] = {
-        "repeats": Statement("repeats + 1", []),
-        "repeated_at": clock.now(),
-    }
-    if differs:
-        values["differing_repeats"] = Statement("differing_repeats + 1", [])
-        logger.warning("A repeat of email %s had other content; it was not sent.", holder.email_id)
+def holders(db: Database, claims: Sequence[Claim]) -> list[Holder | None]:
+    """What stands in the way of each claim now. It writes nothing."""
+    stored = _read(db, (key for claim in claims for key in claim.keys))
+    return [_obstacle(claim, stored) for claim in claims]
+
+
+def claim(db: Database, claims: Sequence[Claim]) -> list[Holder | None]:
+    """Store each claim, or give its holder. They share no key. Call it through `Database.run`."""
     try:
-        db.guarded(lambda: db.update(Email, values, id=holder.email_id))
-    except STORE_ERRORS as error:
-        logger.warning("A repeat of email %s could not be counted: %s", holder.email_id, error)
-    signals.email_replayed.send_robust(Email, result=replay_result(key, holder))
+        if len(claims) == 1 and _insert_if_free(db, claims[0]):
+            return [None]
+        return _claim(db, claims)
+    except IntegrityError as error:
+        raise Contended("Other processes keep claiming this key.") from error
+
+
+def _insert_if_free(db: Database, claim: Claim) -> bool:
+    """The usual case, with no look first. On PostgreSQL it is one round trip."""
+    connection, digests = db.connection, [key.digest for key in claim.keys]
+    keys = [claim.row_for(key) for key in claim.keys]
+    if not keys or len(keys) + len(claim.rows) > _ROWS_IN_ONE_STATEMENT:
+        return False
+    if connection.vendor == "postgresql":
+        taken = sql.Statement(f"SELECT FROM {_KEYS} WHERE id IN ({sql.marks(len(keys))})", digests)
+        return sql.insert_unless(connection, taken, [*claim.rows, *keys])
+    with suppress(IntegrityError), db.atomic():
+        sql.insert(connection, sorted(keys, key=lambda row: row.pk))
+        sql.insert(connection, claim.rows)
+        return True
+    return False
+
+
+def _claim(db: Database, claims: Sequence[Claim]) -> list[Holder | None]:
+    stored, holders = _read_after_lapses(db, claims)
+    winners = [claim for claim, holder in zip(claims, holders, strict=True) if holder is None]
+    if not winners:
+        return holders
+    keys = db.rows(IdempotencyKey)
+    with db.atomic(savepoint=False):
+        rows: list[Model] = []
+        # In one order, so that two batches cannot deadlock.
+        for row in sorted((c.row_for(key) for c in winners for key in c.keys), key=lambda r: r.pk):
+            if (old := stored.get(row.pk)) and not old.dead:
+                # Another visitor's. It follows the latest email, for senders who match anyone.
+                moved = ("email_id", "token", "request_hash", "expires_at")
+                keys.filter(pk=row.pk).update(**{name: getattr(row, name) for name in moved})
+                continue
+            if old and old.token:
+                dead = keys.filter(pk=row.pk, token=old.token)
+                # Checked again, since a lapsed lock's owner may have completed it meanwhile.
+                (dead.filter(expires_at__lte=clock.now()) if old.expired else dead).delete()
+            rows.append(row)
+        sql.insert(db.connection, rows)
+        sql.insert(db.connection, [row for claim in winners for row in claim.rows])
+    return holders
+
+
+def _read_after_lapses(
+    db: Database, claims: Sequence[Claim]
+) -> tuple[dict[UUID, Holder], list[Holder | None]]:
+    lapsed: dict[UUID | None, Email] = {}
+    for _ in range(_ROUNDS):
+        stored = _read(db, (key for claim in claims for key in claim.keys))
+        holders = [_obstacle(claim, stored) for claim in claims]
+        settled = True
+        for claim, holder in zip(claims, holders, strict=True):
+            if holder is None or holder.email_id is None:
+                continue
+            holder.lapsed_email = lapsed.get(holder.email_id)
+            if holder.lapsed:
+                lapsed |= {email.pk: email for email in lapses.lapse(db, [holder.email_id])}
+                settled = False
+            elif holder.stalled_for(claim):
+                lapses.take_over(db, holder.email_id)
+                settled = False
+        if settled:
+            break
+    return stored, holders
+
+
+def _obstacle(claim: Claim, stored: dict[UUID, Holder]) -> Holder | None:
+    found = ((key, stored[key.digest]) for key in claim.keys if key.digest in stored)
+    return next((holder for key, holder in found if holder.holds_back(key)), None)
+
+
+def _read(db: Database, keys: Iterable[Key]) -> dict[UUID, Holder]:
+    connection = db.connection
+    if not (digests := [sql.adapt(connection, IdempotencyKey, "id", key.digest) for key in keys]):
+        return {}
+    now, slow = (
+        sql.adapt(connection, Email, "due_at", clock.after(seconds))
+        for seconds in (0, max(config().lock_timeout - config().timeout, 0))
+    )
+    query = sql.Statement(f"{_HOLDERS} ({sql.marks(len(digests))})", [now, now, slow, *digests])
+    found = {}
+    for digest, token, email_id, response, *rest in sql.fetch(connection, query):
+        ids = (_uuid(digest), _uuid(token), email_id and _uuid(email_id))
+        found[ids[0]] = Holder(*ids, None if response is None else bytes(response), *rest)
+    return found
+
+
+def _uuid(value: UUID | str) -> UUID:
+    return value if isinstance(value, UUID) else UUID(value)
 
 
 def share_task_key(db: Database, keys: Sequence[Key], holder: Holder) -> None:
     """A task whose mail a content key held back must not send it when retried an hour later."""
-    if len(keys) > 1 and holder.digest != keys[0].digest:
-        expires_at = clock.after(config().key_ttl)
-        row = store.row_for(keys[0], email_id=holder.email_id, expires_at=expires_at)
-        db.insert([row], ignore_taken=True)
-
-
-def unclaimed_keys(email: Email) -> list[Key]:
-    return [
-        Key(UUID(digest), kind, email.key_label if position == 0 else "", email.workspace_id)
-        for position, (digest, kind) in enumerate(email.unclaimed_keys or ())
-    ]
-
-
-def claim_committed(db: Database, email: Email) -> SendResult | None:
-    """Claim the keys of an email that was written in a transaction.
-
-    Return None if it may now be delivered, or else what became of it.
-    """
-    if not (keys := unclaimed_keys(email)):
-        return None
-    mine = {"id": email.pk, "token": email.token}
-
-    def insert() -> bool:
-        with db.atomic():
-            if not db.update(Email, {"unclaimed_keys": None}, **mine):
-                return True  # Another owner has it; the check before sending will say so.
-            rows = [store.row_for(key, email_id=email.pk) for key in keys]
-            if db.insert(rows, ignore_taken=True) == len(rows):
-                return True
-            db.roll_back()
-            return False
-
-    holder = claim(db, email, keys, insert)
-    if holder is None:
-        email.unclaimed_keys = None
-        return None
-    if holder.running:  # It may yet fail, and then this one has to go.
-        db.update(Email, {"due_at": clock.after(_LOOK_AGAIN_AFTER)}, **mine)
-        return reports.result_of(email)
-    try:
-        check_same_envelope(email, holder)
-    except IdempotencyConflict as conflict:
-        ledger.fail_unsent(db, email, str(conflict))
-        return reports.result_of(email)
-    with db.atomic():
-        if not db.rows(Email).filter(**mine).delete()[0]:
-            return reports.result_of(email)
-        db.rows(FurtherRecipient).filter(email_id=email.pk).delete()
-        share_task_key(db, keys, holder)
-    count_replay(db, holder, email.key, differs=holder.content_hash != email.content_hash)
-    return replay_result(email.key, holder)
+    if keys and keys[0].kind == KeyKind.TASK and holder.digest != keys[0].digest:
+        expiry = {"expires_at": clock.after(config().key_ttl)}
+        claim(db, [Claim(keys[:1], Email(pk=holder.email_id), columns=expiry)])

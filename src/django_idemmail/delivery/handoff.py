@@ -4,15 +4,18 @@ import logging
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cache, partial
 from importlib import import_module
 from uuid import UUID
 
 from django_idemmail import clock
-from django_idemmail.conf import config
 from django_idemmail.database import Database
-from django_idemmail.delivery import health, queue
+from django_idemmail.delivery import outages
+from django_idemmail.delivery.queue import Pass
+from django_idemmail.delivery.services import delivery_mode
+from django_idemmail.exceptions import is_interruption
 from django_idemmail.models import Email, Outage, Status
 
 logger = logging.getLogger("django_idemmail")
@@ -21,14 +24,29 @@ _ENGINES = ("celery", "tasks")
 _IDS_PER_TASK = 100
 
 
-def start(db: Database, emails: Sequence[Email]) -> None:
-    """Never raises: the emails are safe in the queue, where `deliver_emails` finds them."""
-    try:
-        if config().delivery == "inline":
-            queue.deliver_owned(db, [email for email in emails if email.status == Status.QUEUED])
-        else:
+def start(emails: Sequence[Email]) -> None:
+    with _left_to_the_sweeper():
+        if delivery_mode() != "inline":
             _enqueue((email.pk, -clock.since(email.due_at)) for email in emails if email.due_at)
-    except Exception:
+        elif ready := [email for email in emails if email.status == Status.QUEUED]:
+            Pass(attended=True).deliver_owned(ready)
+
+
+def nudge(ids: Sequence[UUID]) -> None:
+    """With inline delivery, send those of these emails that are due. Their owner may be gone."""
+    if ids and delivery_mode() == "inline":
+        with _left_to_the_sweeper():
+            Pass(attended=True).deliver_due(only=ids)
+
+
+@contextmanager
+def _left_to_the_sweeper() -> Iterator[None]:
+    """The emails are safe in the queue, where `deliver_emails` finds them."""
+    try:
+        yield
+    except Exception as error:
+        if is_interruption(error):
+            raise
         logger.exception("Delivery could not be started; deliver_emails takes over.")
 
 
@@ -36,9 +54,9 @@ def run(ids: Sequence[str]) -> None:
     """An engine's task. The rows say what is left to do, so it may come early, late or twice."""
     db = Database()
     own = db.rows(Email).filter(pk__in=ids)
-    attempts = db.guarded(lambda: dict(own.values_list("pk", "attempts")))
+    attempts = db.read(lambda: dict(own.values_list("pk", "attempts")))
     were_down = _probe_times(db)
-    queue.deliver_due(only=list(attempts))
+    Pass(attended=False).deliver_due(only=list(attempts))
     down = _probe_times(db)
     _enqueue((pk, max(delay, 1)) for pk, delay in _next_looks(db, attempts, down))
     if were_down.keys() - down.keys():
@@ -57,7 +75,7 @@ def _next_looks(
 
     Held mail has no tasks of its own. A single one goes from each prober to the next.
     """
-    next_prober = cache(partial(health.next_prober, db.rows(Email)))
+    next_prober = cache(partial(outages.next_prober, db.rows(Email)))
     to_probe = set()
     own = db.rows(Email).filter(pk__in=attempts_before)
     for email in own.only("status", "due_at", "service", "attempts"):
@@ -73,13 +91,13 @@ def _next_looks(
     for service in to_probe:
         if prober := next_prober(service):
             # A probe that is under way will bring the next one forward when it ends.
-            yield prober, min(-clock.since(down[service]), health.LONGEST_PROBE_INTERVAL)
+            yield prober, min(-clock.since(down[service]), outages.LONGEST_PROBE_INTERVAL)
 
 
 def _enqueue(delays: Iterable[tuple[UUID, float]]) -> None:
-    if config().delivery not in _ENGINES:
+    if delivery_mode() not in _ENGINES:
         return
-    engine = import_module(f"django_idemmail.delivery.engines.{config().delivery}")
+    engine = import_module(f"django_idemmail.delivery.engines.{delivery_mode()}")
     groups: dict[int, list[str]] = defaultdict(list)
     for pk, delay in delays:
         groups[max(math.ceil(delay), 0)].append(str(pk))

@@ -1,12 +1,16 @@
-"""One email's way through its services, in memory. The ledger writes down what it concludes."""
+"""One email's way through its services, in memory. The runner writes down what it concludes."""
 
 import random
-from collections.abc import Callable
+from dataclasses import replace
+
+from django.db import Error
 
 from django_idemmail import clock
 from django_idemmail.conf import Retry, config
+from django_idemmail.delivery import lapses
 from django_idemmail.delivery.services import Route, Service
-from django_idemmail.exceptions import DeliveryError
+from django_idemmail.delivery.states import State
+from django_idemmail.exceptions import DeliveryError, is_interruption
 from django_idemmail.models import Email, Event, Status
 from django_idemmail.models.fields import storable
 from django_idemmail.transports.attempt import Envelope, Outcome, Verdict
@@ -14,41 +18,32 @@ from django_idemmail.transports.base import Transport
 from django_idemmail.transports.retry import Retries
 
 GIVE_UP_AFTER = 5 * clock.DAY
-# Services forget a key after 24 hours; a retry after that could duplicate.
-RETRY_IN_DOUBT_FOR = 23 * clock.HOUR
-_OUTAGES = (Verdict.BUSY, Verdict.UNREACHABLE, Verdict.DENIED)
-
-
-def doubt_expired(email: Email) -> bool:
-    return email.doubted_at is not None and clock.since(email.doubted_at) >= RETRY_IN_DOUBT_FOR
+_OUTAGES = (Verdict.UNREACHABLE, Verdict.DENIED)
 
 
 class Job:
-    def __init__(
-        self,
-        email: Email,
-        envelope: Envelope,
-        route: Route,
-        *,
-        recorded: bool = True,
-        announced: bool = True,
-        retry: Retry | None = None,
-        on_finish: Callable[["Job"], None] | None = None,
-    ) -> None:
-        self.email = email
-        self.envelope = envelope
-        self.recorded = recorded
-        """False if the email has no row."""
-        self.announced = announced
-        """False if logs and signals must not hear of it."""
-        self.on_finish = on_finish
+    def __init__(self, email: Email, envelope: Envelope, route: Route) -> None:
+        self.email, self.envelope = email, envelope
+        self.stored = True
+        """False while the email has no row."""
+        self.in_history = True
+        """False if it never gets one."""
+        self.is_error_mail = False
+        """It gets one attempt on each service, and logs and signals do not hear of it."""
+        self.fails_open = False
+        """Its key is only a guess, so trouble with the database must not fail it."""
         self.caller_waits = email.queued_at is None
+        self.state = State.of(email)
+        """What the row is to say. Until the job has concluded, also what it does say."""
         self.events: list[Event] = []
         """Not yet written."""
-        self.attempts: Retries | None = None
+        self.retries: Retries | None = None
         """At the current service."""
         self.outcome = Outcome(Verdict.BLOCKED, reply=f"The service {email.service!r} is gone.")
-        self._retry = retry
+        self.exception: BaseException | None = None
+        """What stopped the job, if that was no answer of a service's."""
+        self.displaced = False
+        """Someone else has taken the email over."""
         self._was_held = email.status == Status.HELD
         self._first_run = self.caller_waits or not email.attempts
         self._was_sent = email.sent_at is not None
@@ -72,26 +67,47 @@ class Job:
 
     @property
     def found_outage(self) -> bool:
+        outcome = self.outcome
         # A service that takes keys can afford to be asked again, and has not answered even so.
-        unanswered = self.outcome.verdict is Verdict.AMBIGUOUS and self.service.takes_keys
-        return unanswered or self.outcome.verdict in _OUTAGES
+        unanswered = outcome.verdict is Verdict.AMBIGUOUS and self.service.supports.keys_for
+        return bool(unanswered or outcome.timed_out or outcome.verdict in _OUTAGES)
 
     @property
     def news(self) -> bool:
         """Whether the email has only now been sent, or has only now met its first setback."""
         if self.email.status == Status.SENT:
             return not self._was_sent
-        return self._first_run and self.attempts is not None
+        return self._first_run and self.retries is not None
 
-    def enter(self, carrier: Transport) -> None:
-        policy = self._retry or carrier.retry or config().retry
-        self.attempts = Retries(self.envelope, policy, takes_keys=bool(carrier.supports.keys_for))
+    @property
+    def progress(self) -> dict[str, object]:
+        """The columns that attempts change."""
+        names = (
+            "service",
+            "attempts",
+            "provider_id",
+            "refused",
+            "pending",
+            "doubted_at",
+            "sent_at",
+        )
+        return {name: getattr(self.email, name) for name in names}
+
+    def enter(self, transport: Transport) -> None:
+        policy = Retry(0) if self.is_error_mail else transport.retry or config().retry
+        self.retries = Retries(self.envelope, policy, takes_keys=bool(transport.supports.keys_for))
 
     def record(self, outcome: Outcome) -> float | None:
         """Take in an attempt. Return the seconds until the next one here, or None for no more."""
         email = self.email
+        delay = self.retries.record(outcome) if self.retries else None
+        if outcome.verdict is Verdict.BUSY:
+            if delay is not None:  # That was no attempt.
+                self.outcome = outcome
+                email.attempts -= 1
+                return delay
+            outcome = replace(outcome, verdict=Verdict.UNREACHABLE, timed_out=True)
         self.outcome, self._service_untried = outcome, False
-        delay = self.attempts.record(outcome) if self.attempts else None
         accepted = outcome.verdict is Verdict.ACCEPTED
         refused = {
             mailbox: reply
@@ -108,7 +124,7 @@ class Job:
             email.provider_id = storable(outcome.provider_id)
         elif outcome.verdict is Verdict.AMBIGUOUS:
             email.doubted_at = email.doubted_at or clock.now()
-        if outcome.verdict is not Verdict.BUSY and (not accepted or refused or email.attempts > 1):
+        if not accepted or refused or email.attempts > 1:
             self._note(outcome.verdict.value, outcome.detail)
         return delay
 
@@ -117,6 +133,13 @@ class Job:
         self.outcome, self._service_untried = outage, False
         if self.caller_waits:  # Mail that is held says why itself.
             self._note(outage.verdict.value, outage.detail)
+
+    def stop(self, exception: BaseException) -> None:
+        """An exception has come before the point of no return."""
+        self.exception, self.outcome = exception, Outcome(Verdict.DEFERRED, exception)
+        self._note(Event.Kind.BLOCKED, self.outcome.detail)
+        if self.fails_open and isinstance(exception, Error):
+            self.email.queued_at = clock.now()
 
     def move_on(self) -> bool:
         """Turn to the next service, if there is one that may be asked."""
@@ -128,27 +151,43 @@ class Job:
         if self._pinned or waits or verdict is Verdict.BLOCKED or len(self.services) < 2:
             return False
         del self.services[0]
-        self.attempts, self._service_untried = None, True
+        self.retries, self._service_untried = None, True
         if not self._was_held:
             self._note(Event.Kind.FAILOVER, "")
         return True
 
+    def pause(self) -> None:
+        """Between two attempts of one run: the email is ours still, but not in flight."""
+        self.state, self.email.due_at = self._waiting_state, clock.after(config().lock_timeout)
+
     def conclude(self) -> None:
-        """Decide the email's status, and when to look at it again."""
+        """Decide the email's state, and when to look at it again."""
         email = self.email
         email.due_at = None
         if email.sent_at and not email.pending and not email.doubted_at:
-            email.status = Status.SENT
+            self.state = State.SENT
         elif self._should_hold():
             self._hold()
         elif self._should_try_later():
             self._postpone()
         elif email.doubted_at:
-            email.status = Status.UNKNOWN
+            self.state = State.UNKNOWN
         elif email.sent_at:
-            email.status, email.pending = Status.SENT, None
+            self.state, email.pending = State.SENT, None
         else:
-            email.status = Status.FAILED
+            self.state = State.FAILED
+
+    def _postpone(self) -> None:
+        email = self.email
+        email.queued_at = email.queued_at or clock.now()
+        if self.exception and (self.fails_open or is_interruption(self.exception)):
+            wait = 0.0
+        else:
+            # The wait grows with the email's age, from about a minute to about an hour.
+            wait = min(max(clock.since(email.queued_at) / 2, clock.MINUTE), clock.HOUR)
+            asked = min(self.outcome.retry_after or 0, clock.DAY)
+            wait = max(wait * random.uniform(0.8, 1), asked)
+        self.state, email.due_at = self._waiting_state, clock.after(wait)
 
     @property
     def error(self) -> DeliveryError | None:
@@ -156,9 +195,17 @@ class Job:
         if self.email.doubted_at:
             return self.outcome.as_error(in_doubt=True)
         declined = self.outcome.verdict is Verdict.BLOCKED and not self.outcome.error
-        if self.email.status == Status.SENT or declined:
+        if self.state is not State.FAILED or declined:
             return None
         return self.outcome.as_error(in_doubt=False)
+
+    @property
+    def _waiting_state(self) -> State:
+        if self.email.doubted_at:
+            return State.IN_DOUBT
+        if self.email.sent_at:
+            return State.PARTLY_SENT
+        return State.QUEUED if self.email.queued_at else State.STARTING
 
     def _should_hold(self) -> bool:
         if self.caller_waits or self._pinned or self._awaited is None:
@@ -167,33 +214,30 @@ class Job:
 
     def _should_try_later(self) -> bool:
         email, verdict = self.email, self.outcome.verdict
-        if not self.recorded or email.content is None:
+        if not self.stored or not email.size:
             return False
         # A worker may be told to stop between one service's rejection and the next one's turn.
-        rejected = verdict is Verdict.REJECTED and not self._service_untried
-        if rejected or verdict is Verdict.BLOCKED or doubt_expired(email):
+        if verdict is Verdict.BLOCKED or (
+            verdict is Verdict.REJECTED and not self._service_untried
+        ):
             return False
-        if verdict is Verdict.AMBIGUOUS and not self.service.takes_keys:
+        if email.doubted_at and not self._may_repeat(verdict):
             return False
         if email.queued_at is None:  # A plain failure goes back to the caller.
             return self._pinned
         return clock.since(email.queued_at) < GIVE_UP_AFTER
 
+    def _may_repeat(self, verdict: Verdict) -> bool:
+        if self.service.supports.keys_for:
+            return lapses.may_repeat(self.email)
+        return verdict is not Verdict.AMBIGUOUS  # The doubt is older, and a person has resent it.
+
     def _hold(self) -> None:
         assert self._awaited
         self.services = [self._awaited]
-        self.email.status, self.email.service = Status.HELD, self._awaited.name
+        self.state, self.email.service = State.HELD, self._awaited.name
         if not self._was_held:
             self._note(Event.Kind.HELD, self.outcome.detail)
-
-    def _postpone(self) -> None:
-        email = self.email
-        email.queued_at = email.queued_at or clock.now()
-        email.status = Status.SENT if email.sent_at and not email.doubted_at else Status.QUEUED
-        # The wait grows with the email's age, from about a minute to about an hour.
-        wait = min(max(clock.since(email.queued_at) / 2, clock.MINUTE), clock.HOUR)
-        asked = min(self.outcome.retry_after or 0, clock.DAY)
-        email.due_at = clock.after(max(wait * random.uniform(0.8, 1), asked))
 
     def _note(self, kind: str, detail: str) -> None:
         service = self.service.name if self.services else self.email.service

@@ -3,241 +3,336 @@
 import heapq
 import itertools
 import logging
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Self
+from typing import Any, Self
 
 from django.core.exceptions import ImproperlyConfigured
+from django.db import Error
 from django.views.decorators.debug import sensitive_variables
 
 from django_idemmail import clock
 from django_idemmail.conf import config
-from django_idemmail.database import STORE_ERRORS, Database
-from django_idemmail.delivery import ledger, reports
-from django_idemmail.delivery.health import Health
+from django_idemmail.database import Database
+from django_idemmail.delivery import records, reports
 from django_idemmail.delivery.job import Job
+from django_idemmail.delivery.outages import Outages
 from django_idemmail.delivery.services import Service
-from django_idemmail.exceptions import ProviderError, UnsupportedMessage
-from django_idemmail.models import Status
-from django_idemmail.transports.attempt import Outcome, Verdict
+from django_idemmail.delivery.states import State
+from django_idemmail.exceptions import ProviderError, UnsupportedMessage, is_interruption
+from django_idemmail.transports.attempt import Attempt, Outcome, Verdict
 from django_idemmail.transports.base import Transport, log_refusals
 
 logger = logging.getLogger("django_idemmail")
 
-sends_running: ContextVar[int] = ContextVar("idemmail_sends_running", default=0)
 _RETEST_CONNECTION_LIMIT_AFTER = 30
-# While there is room for more attempts, results gather for so long, to be written in one commit.
-_GATHER_RESULTS_FOR = 0.01
-_LOCK_LAPSED = Outcome(Verdict.DEFERRED, reply="The lock lapsed before the attempt began.")
+# A result that cannot be written down leaves doubt, so a worker sits out a database restart.
+_CALLER_PATIENCE, _WORKER_PATIENCE = 3, 60
+_LOCK_LAPSED = Outcome(Verdict.DEFERRED, reply="The lock lapsed before the email could leave.")
+
+
+@dataclass(eq=False, repr=False)
+class _Step:
+    """One half of an attempt: up to its point of no return or, once `leaving`, from there."""
+
+    job: Job
+    leaving: bool
+    crowded: bool
+    answers_before: int
+    future: "Future[Attempt | Outcome]"
 
 
 class Runner:
-    """Call `make_room()` before claiming each email, so that a crash leaves few in doubt."""
+    """Call `make_room()` before claiming each email, and read `finished()` for the results."""
 
-    def __init__(
-        self, db: Database, health: Health, *, parallel: bool, patience: float = 3
-    ) -> None:
-        """`patience` is how long to keep trying to write down a result, in seconds."""
-        self.db = db
-        self.health = health
-        self._patience = patience
+    def __init__(self, db: Database, outages: Outages, *, parallel: bool) -> None:
+        self.db, self.outages = db, outages
+        self._patience = _CALLER_PATIENCE if outages.attended else _WORKER_PATIENCE
         self._most = self._limit = config().connections if parallel else 1
         self._limit_until = 0.0
-        self._threads: ThreadPoolExecutor | None = None
-        self._carriers: dict[Service, Transport] = {}
-        self._results: SimpleQueue[tuple[Job, Outcome, bool]] = SimpleQueue()
-        self._in_flight = 0
+        self._transports: dict[Service, Transport] = {}
+        self._open: dict[Job, _Step | None] = {}
+        """Each job that has not concluded, and its step under way."""
         self._waiting: list[tuple[float, int, Job]] = []
         self._order = itertools.count()
-        self._concluded: list[Job] = []
-        self._write_down_by = 0.0
+        self._answers = self._threads = 0
+        self._to_do: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._done: SimpleQueue[_Step] = SimpleQueue()
+        self._to_write: list[Job] = []
+        self._finished: list[Job] = []
         self._winding_down = False
 
     def __enter__(self) -> Self:
-        self._nesting = sends_running.set(sends_running.get() + 1)
         return self
 
-    def __exit__(self, *exc_info: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """Start no more attempts, and write down how those under way end."""
         self._winding_down = True
         try:
-            if self._threads:
-                self._threads.shutdown()
+            if error:
+                self._interrupt(error)
             while self._waiting:
                 self._conclude(self._waiting.pop()[2])
-            self._take_results(0)
+            self.finish()
         finally:
-            for carrier in self._carriers.values():
-                carrier.close()
-            sends_running.reset(self._nesting)
+            for _ in range(self._threads):
+                self._to_do.put(None)
+            for transport in self._transports.values():
+                transport.close()
 
     @property
     def busy(self) -> bool:
-        return bool(self._in_flight or self._waiting)
-
-    def carrier(self, service: Service) -> Transport:
-        if service not in self._carriers:
-            self._carriers[service] = service.carrier()
-        return self._carriers[service]
+        return bool(self._open or self._to_write)
 
     @property
     def has_room(self) -> bool:
-        return self._in_flight + len(self._waiting) < self._limit
+        return len(self._open) < self._limit
+
+    def transport(self, service: Service) -> Transport:
+        if service not in self._transports:
+            self._transports[service] = service.transport()
+        return self._transports[service]
 
     def make_room(self) -> None:
         if self._limit < self._most and time.monotonic() > self._limit_until:
             self._limit = self._most
-        if time.monotonic() >= self._write_down_by and not self._results.empty():
-            self._take_results(0)
+        self._take_steps(0)
         while not self.has_room:
-            self.step()
+            self.wait()
 
-    def start(self, job: Job, *, begun: bool = False) -> None:
-        """With `begun`, the claim has already committed to the first attempt."""
-        self._attempt(job, begun=begun)
-        if self._concluded:
-            self._take_results(0)
+    def start(self, job: Job) -> None:
+        self._open[job] = None
+        self._begin(job)
+        self._take_steps(0)
 
     def finish(self) -> None:
         while self.busy:
-            self.step()
+            self.wait()
 
-    def step(self, timeout: float = 1) -> None:
-        """Wait for an attempt to end or a retry to fall due, and deal with it."""
-        if self._waiting and self._in_flight < self._limit:
+    def finished(self) -> Iterator[Job]:
+        while self._finished:
+            yield self._finished.pop(0)
+
+    def wait(self) -> None:
+        """Wait for a step to end or a retry to fall due, and deal with it."""
+        timeout = 1.0 if self._open else 0
+        if self._may_resume:
             timeout = min(timeout, max(self._waiting[0][0] - time.monotonic(), 0))
-        self._take_results(timeout)
-        while self._waiting and self._in_flight < self._limit:
-            if self._waiting[0][0] > time.monotonic():
-                break
+        self._take_steps(timeout)
+        while self._may_resume and self._waiting[0][0] <= time.monotonic():
             self.start(heapq.heappop(self._waiting)[2])
 
-    def _attempt(self, job: Job, *, begun: bool = False) -> None:
+    @property
+    def _in_flight(self) -> int:
+        return len(self._open) - len(self._waiting)
+
+    @property
+    def _may_resume(self) -> bool:
+        return bool(self._waiting) and self._in_flight < self._limit
+
+    def _begin(self, job: Job) -> None:
         if not job.services:
             job.record(job.outcome)
             return self._conclude(job)
-        service = job.service
+        if job.retries is None and not self._enter(job):
+            return self._leave_service(job)
+        job.email.service, job.email.attempts = job.service.name, job.email.attempts + 1
+        self._run(job, partial(self._transports[job.service].begin, job.envelope), leaving=False)
+
+    def _enter(self, job: Job) -> bool:
+        """Ready the job for its service. False if it cannot go there."""
+        if outage := self.outages.obstacle(job.service, backups=job.services[1:]):
+            job.skip(outage)
+            return False
         try:
-            if job.attempts is None:
-                if outage := self.health.obstacle(service.name):
-                    job.skip(outage)
-                    return self._leave_service(job)
-                if setback := self._enter(job):
-                    job.record(setback)
-                    if job.found_outage:
-                        self.health.report(service.name, setback)
-                    self.health.withdraw(service.name)
-                    return self._leave_service(job)
-            if not (owned := begun or self._begin(job)):
-                self.health.withdraw(service.name)
-        except STORE_ERRORS as error:
-            logger.warning("Email %s waits for the database: %s", job.email.pk, error)
-            owned = False
-        if not owned:
-            # An email that was never ours to send is left as it is, to its new owner or to lapse.
-            return self._conclude(job) if job.email.status == Status.SENDING else None
-
-        crowded = self._in_flight > 0
-        self._in_flight += 1
-        if self._most > 1 and service.built_in:
-            self._threads = self._threads or ThreadPoolExecutor(self._most, "idemmail")
-            self._threads.submit(self._transmit, job, self._carriers[service], crowded)
-        else:
-            self._transmit(job, self._carriers[service], False)
-            self._take_results(0)
-
-    def _begin(self, job: Job) -> bool:
-        if not job.recorded:
-            return ledger.begin(self.db, job)
-        return self.db.guarded(lambda: ledger.begin(self.db, job), patience=self._patience)
-
-    def _enter(self, job: Job) -> Outcome | None:
-        """Ready the job for its service, or return why it cannot go there."""
-        try:
-            carrier = self.carrier(job.service)
-            carrier.prepare(job.envelope)
-        except ImproperlyConfigured as error:
-            return Outcome(Verdict.DENIED, error)
-        except UnsupportedMessage as error:
-            return Outcome(Verdict.REJECTED, error)
+            transport = self.transport(job.service)
+            transport.prepare(job.envelope)
         except Exception as error:  # One email that cannot be built must not stop the others.
-            return Outcome(Verdict.BLOCKED, error)
-        job.enter(carrier)
-        return None
+            if is_interruption(error):
+                raise
+            verdicts = {ImproperlyConfigured: Verdict.DENIED, UnsupportedMessage: Verdict.REJECTED}
+            known = (verdict for kind, verdict in verdicts.items() if isinstance(error, kind))
+            job.record(Outcome(next(known, Verdict.BLOCKED), error))
+            if job.found_outage:
+                self.outages.report(job.service, job.outcome)
+            self.outages.withdraw(job.service)
+            return False
+        job.enter(transport)
+        return True
 
     @sensitive_variables()
-    def _transmit(self, job: Job, carrier: Transport, crowded: bool) -> None:
-        lapses_at = job.email.due_at
-        try:
-            if job.recorded and lapses_at and clock.since(lapses_at) > 0:
-                outcome = _LOCK_LAPSED  # This process was paused, and others have moved on.
+    def _run(self, job: Job, work: Callable[[], Any], *, leaving: bool) -> None:
+        step = self._open[job] = _Step(job, leaving, self._in_flight > 1, self._answers, Future())
+
+        def perform() -> None:
+            try:
+                step.future.set_result(work())
+            except BaseException as error:
+                step.future.set_exception(error)
+            self._done.put(step)
+
+        if self._most == 1 or not job.service.supports.threads:
+            return perform()
+        if self._threads < self._in_flight:
+            # Daemons, since an interrupted run does not wait for a server that stays silent.
+            threading.Thread(target=self._serve, name="idemmail", daemon=True).start()
+            self._threads += 1
+        self._to_do.put(perform)
+
+    @sensitive_variables()
+    def _serve(self) -> None:
+        while perform := self._to_do.get():
+            perform()
+
+    def _take_steps(self, timeout: float) -> None:
+        while True:
+            ready: list[_Step] = []
+            with suppress(Empty):
+                step = self._done.get(timeout=0 if self._to_write else timeout)
+                while True:
+                    if self._open.get(step.job) is step and self._advance(step):
+                        ready.append(step)
+                    step = self._done.get_nowait()
+            if ready:
+                self._leave(ready)
+            self._write_down()
+            if self._done.empty():
+                return
+            timeout = 0
+
+    def _advance(self, step: _Step) -> bool:
+        """Take in a step's result. True if the email is at its point of no return."""
+        job = step.job
+        if error := step.future.exception():
+            if step.leaving:
+                job.record(Outcome(Verdict.AMBIGUOUS, error))
             else:
-                outcome = carrier.transmit(job.envelope)
-        except BaseException as error:
-            self._results.put((job, Outcome(Verdict.AMBIGUOUS, error), False))
-            if not isinstance(error, Exception):
-                raise
+                job.stop(error)
+                self.outages.withdraw(job.service)
+            self._conclude(job)
+            if is_interruption(error) and not self._winding_down:
+                raise error
+        elif isinstance(result := step.future.result(), Outcome):
+            self._take_outcome(step, result)
         else:
-            self._results.put((job, outcome, crowded))
+            return True
+        return False
 
-    def _take_results(self, timeout: float) -> None:
-        with suppress(Empty):
-            result = self._results.get(timeout=timeout)
-            while True:
-                self._in_flight -= 1
-                self._advance(*result)
-                result = self._results.get_nowait()
-        self._write_down()
-
-    def _advance(self, job: Job, outcome: Outcome, crowded: bool) -> None:
-        service = job.service.name
-        explained = isinstance(outcome.error, ProviderError) or self.health.is_down(service)
-        if outcome.verdict in (Verdict.UNREACHABLE, Verdict.BUSY) and crowded and not explained:
-            # The service may only be refusing one connection too many. That is no attempt.
+    def _take_outcome(self, step: _Step, outcome: Outcome) -> None:
+        job = step.job
+        self._open[job] = None
+        if self._is_one_connection_too_many(step, outcome):
             self._limit = max(self._limit - 1, 1)
             self._limit_until = time.monotonic() + _RETEST_CONNECTION_LIMIT_AFTER
             job.email.attempts -= 1
             job.outcome = outcome  # In case the run ends first.
-            return self._conclude(job) if self._winding_down else self._wait(job, 0)
+            return self._wait(job, 0)
         delay = job.record(outcome)
-        if job.announced:
+        if not job.is_error_mail:
             log_refusals(job.email.pk, outcome)
-        known_outage = job.found_outage and self.health.is_down(service)
-        if delay is not None and not known_outage and not self._winding_down:
+        self._answers += not job.found_outage
+        if delay is not None and not (job.found_outage and self.outages.ends_retries(job)):
             return self._wait(job, delay)
-        with suppress(*STORE_ERRORS):  # The next email will find out the same.
-            self.health.report(service, outcome if job.found_outage else None)
+        self.outages.report(job.service, job.outcome if job.found_outage else None)
         self._leave_service(job)
 
+    def _is_one_connection_too_many(self, step: _Step, outcome: Outcome) -> bool:
+        if step.leaving or outcome.verdict not in (Verdict.UNREACHABLE, Verdict.BUSY):
+            return False
+        if outcome.timed_out:  # A full server may leave a connection waiting, and serve the rest.
+            return self._answers > step.answers_before
+        explained = isinstance(outcome.error, ProviderError) or self.outages.is_down(
+            step.job.service
+        )
+        return step.crowded and not explained
+
+    def _leave(self, steps: list[_Step]) -> None:
+        """Commit the point of no return, and pass it."""
+        failure = None
+        try:
+            records.point_of_no_return(self.db, [step.job for step in steps], self._patience)
+        except Error as error:
+            failure = error
+        for step in steps:
+            job, attempt = step.job, step.future.result()
+            assert isinstance(attempt, Attempt)
+            # An email with a row must not leave unrecorded, or a worker would send it again.
+            unrecorded = failure if job.stored and (job.email.size or not job.fails_open) else None
+            if not (job.displaced or unrecorded):
+                self._run(job, partial(self._finish, job, attempt), leaving=True)
+                continue
+            attempt.abandon()
+            self.outages.withdraw(job.service)
+            if unrecorded:
+                logger.warning("Email %s waits for the database: %s", job.email.pk, unrecorded)
+                job.stop(unrecorded)
+                self._conclude(job)
+            else:
+                del self._open[job]
+                self._finished.append(job)
+
+    def _finish(self, job: Job, attempt: Attempt) -> Outcome:
+        due_at = job.email.due_at
+        lock_left = -clock.since(due_at) if due_at and job.state is State.SENDING else None
+        if lock_left is not None and lock_left < 0:  # This process was paused.
+            attempt.abandon()
+            return _LOCK_LAPSED
+        # Giving up on the answer makes doubt, so where nobody waits it gets nearly all the lock.
+        return attempt.finish(None if self.outages.attended else 0.9 * (lock_left or 0))
+
+    def _interrupt(self, error: BaseException) -> None:
+        """Whatever has not reached its point of no return stays this side of it."""
+        self._waiting.clear()
+        for job, step in list(self._open.items()):
+            if step and step.leaving:
+                if self._threads and job.service.supports.threads:
+                    step.future.exception()  # Waits.
+                elif not step.future.done():
+                    step.future.set_exception(error)
+                self._advance(step)
+                continue
+            if step:
+                step.future.add_done_callback(_abandon)
+            job.stop(error)
+            self._conclude(job)
+
     def _wait(self, job: Job, delay: float) -> None:
+        if self._winding_down:
+            return self._conclude(job)
+        if job.state is State.SENDING:
+            job.pause()
+            records.results(self.db, [job], self._patience)
         heapq.heappush(self._waiting, (time.monotonic() + delay, next(self._order), job))
 
     def _leave_service(self, job: Job) -> None:
-        if job.move_on() and not self._winding_down:
+        if job.move_on():
             self._wait(job, 0)
         else:
             self._conclude(job)
 
     def _conclude(self, job: Job) -> None:
         job.conclude()
-        self._concluded.append(job)
+        self._to_write.append(job)
+        del self._open[job]
 
     def _write_down(self) -> None:
-        jobs, self._concluded = self._concluded, []
-        self._write_down_by = time.monotonic() + _GATHER_RESULTS_FOR
-        if recorded := [job for job in jobs if job.recorded]:
-            try:
-                self.db.guarded(lambda: ledger.settle(self.db, recorded), patience=self._patience)
-            except Exception as error:  # Nothing may make a sent email look unsent to the caller.
-                ids = ", ".join(f"{job.email.pk} ({job.email.status})" for job in recorded)
-                logger.error("The outcome of %s could not be recorded: %r", ids, error)
+        if not (jobs := self._to_write[:]):
+            return
+        records.results(self.db, jobs, self._patience)
+        self._to_write.clear()
+        self._finished += jobs
         for job in jobs:
-            if job.on_finish:
-                job.on_finish(job)
-            if job.announced:
-                reports.announce(
-                    job.email, job.outcome.detail, recorded=job.recorded, news=job.news
-                )
+            if not job.is_error_mail:
+                detail = job.outcome.detail
+                reports.announce(job.email, detail, recorded=job.in_history, news=job.news)
+
+
+def _abandon(future: "Future[Attempt | Outcome]") -> None:
+    if not future.exception() and isinstance(attempt := future.result(), Attempt):
+        attempt.abandon()

@@ -7,19 +7,23 @@ from typing import Any
 
 import django
 from django.conf import settings
+from django.core import mail
+from django.core.mail.backends import locmem
 from django.core.mail.backends.smtp import EmailBackend as DjangoSMTPBackend
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
+from django_idemmail import private
 from django_idemmail.conf import config
 from django_idemmail.exceptions import ConfigurationError
 from django_idemmail.transports import smtp
-from django_idemmail.transports.base import Transport
+from django_idemmail.transports.base import Supports, Transport
 from django_idemmail.transports.wrapped import WrappedBackend, supports_of
 
 _SMTP = "django_idemmail.transports.smtp.EmailBackend"
 _DJANGO_SMTP = "django.core.mail.backends.smtp.EmailBackend"
+_LOCMEM = "django.core.mail.backends.locmem.EmailBackend"
 _ACCOUNT_OPTIONS = ("host", "port", "username", "base_url", "api_key")
 
 
@@ -30,19 +34,17 @@ class Service:
     options: Mapping[str, Any]
     ad_hoc_options: frozenset[str] = frozenset()
 
-    @property
-    def built_in(self) -> bool:
-        return issubclass(self.backend_class, Transport)
+    @cached_property
+    def supports(self) -> Supports:
+        return supports_of(self.backend_class)
 
-    @property
-    def takes_keys(self) -> bool:
-        return bool(supports_of(self.backend_class).keys_for)
-
-    def carrier(self) -> Transport:
-        return self._transport if self.built_in else WrappedBackend(self._build())
+    def transport(self) -> Transport:
+        if issubclass(self.backend_class, Transport):
+            return self._shared
+        return WrappedBackend(self._build())
 
     @cached_property
-    def _transport(self) -> Any:
+    def _shared(self) -> Any:
         return self._build()
 
     def _build(self) -> Any:
@@ -52,7 +54,7 @@ class Service:
             # Under MAILERS, an alias stops a backend from reading the EMAIL_* settings.
             options["alias"] = self.name if configured_mailers() is not None else None
             if self.ad_hoc_options:
-                options["_ignore_unknown_kwargs"] = set(self.ad_hoc_options)
+                options[private.IGNORED_OPTIONS] = set(self.ad_hoc_options)
         try:
             return self.backend_class(**options)
         except (TypeError, ValueError) as error:
@@ -69,12 +71,8 @@ class Route:
     """Its options came from the caller, so no other process could rebuild it."""
 
     @cached_property
-    def wraps_backends(self) -> bool:
-        return not all(service.built_in for service in self.services)
-
-    @cached_property
-    def carries_mime(self) -> bool:
-        return supports_of(self.services[0].backend_class).mime
+    def reads_any_attribute(self) -> bool:
+        return any(service.supports.any_attribute for service in self.services)
 
     @cached_property
     def account(self) -> str:
@@ -133,8 +131,28 @@ def _mailer_options(mailer: str) -> Mapping[str, Any]:
     return (configured_mailers() or {}).get(mailer or "default", {}).get("OPTIONS", {})
 
 
-@cache
+def _under_test_runner() -> bool:
+    """Django's has swapped the project's backend for locmem, but knows nothing of SERVICES."""
+    if not hasattr(mail, "outbox"):
+        return False
+    if (mailers := configured_mailers()) is None:
+        return settings.EMAIL_BACKEND == _LOCMEM
+    return all(mailer.get("BACKEND") == _LOCMEM for mailer in mailers.values())
+
+
+def delivery_mode() -> str:
+    return "inline" if _under_test_runner() else config().delivery
+
+
 def route_for(mailer: str = "") -> Route:
+    route = configured_route(mailer)
+    if not _under_test_runner():
+        return route
+    return Route(mailer, tuple(Service(s.name, locmem.EmailBackend, {}) for s in route.services))
+
+
+@cache
+def configured_route(mailer: str) -> Route:
     services: list[Service] = []
     for position, entry in enumerate(config().services or [{"BACKEND": _SMTP}], start=1):
         service = _service(entry, mailer)
@@ -186,4 +204,4 @@ def _self_contained(options: dict[str, Any]) -> dict[str, Any]:
 
 @receiver(setting_changed)
 def _forget(**kwargs: Any) -> None:
-    route_for.cache_clear()
+    configured_route.cache_clear()

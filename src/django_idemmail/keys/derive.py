@@ -1,7 +1,7 @@
 """Which keys a message gets. Stored keys depend on this: any change is a breaking one."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.utils import parseaddr
 from typing import Any, Self
 from uuid import UUID
@@ -15,6 +15,7 @@ from django_idemmail.keys.fingerprint import Fingerprint, digest
 from django_idemmail.keys.metadata import as_text, stable_metadata
 from django_idemmail.keys.running_task import current_task_id
 from django_idemmail.keys.scope import current_block
+from django_idemmail.keys.visitor import current_visitor
 from django_idemmail.message.addresses import fold_domain
 from django_idemmail.message.content import Content
 from django_idemmail.models import KeyKind
@@ -30,6 +31,8 @@ class Key:
     label: str
     """For people: the key itself, or what it was derived from."""
     workspace_id: int | None = None
+    visitor: str = ""
+    """Only for a content key: who caused the email, if anyone in particular did."""
 
     @classmethod
     def of(cls, kind: str, label: str, workspace_id: int | None, *material: Any) -> Self:
@@ -55,46 +58,52 @@ class Naming:
         return bool(self.key or self.metadata)
 
 
-def read_naming(message: EmailMessage, snapshot: Content) -> Naming:
+def read_naming(message: EmailMessage, content: Content) -> Naming:
     if opted_out(message):
         return Naming(opted_out=True)
     if key := explicit_key(message):
         return Naming(key=key)
     metadata: dict[str, Any] = {}
-    if (block := current_block.get()) and not _only_to_admins(snapshot):
+    if (block := current_block.get()) and not _only_to_admins(content):
         metadata |= block.metadata
     if (own := getattr(message, "idempotency_metadata", None)) is not None:
         metadata |= stable_metadata(own)
     if not metadata and (key_function := config().key_function):
         found = key_function(message)
-        if found is not None and found is not False and found != "":
+        if found is False:
+            return Naming(opted_out=True)
+        if found is not None and found != "":
             metadata = stable_metadata(found if isinstance(found, Mapping) else {"key": found})
     return Naming(metadata=metadata or None)
 
 
 def derive_keys(
-    naming: Naming, snapshot: Content, prints: Fingerprint, account: str, workspace_id: int | None
+    naming: Naming, content: Content, prints: Fingerprint, account: str, workspace_id: int | None
 ) -> list[Key]:
     """The keys to claim, the one to show first. None at all means: always send."""
     if naming.key:
         return [Key.explicit(naming.key, workspace_id)]
     if naming.metadata:
-        material = (naming.metadata, fold_domain(snapshot.sender()), prints.envelope)
+        material = (naming.metadata, fold_domain(content.sender()), prints.envelope)
         return [Key.of(KeyKind.METADATA, as_text(naming.metadata), workspace_id, *material)]
     # A guess may hold back only an exact repeat, which takes seeing the whole message.
-    if naming.opted_out or snapshot.sealed or not snapshot.complete:
+    if naming.opted_out or content.sealed or not content.complete:
         return []
     keys = []
     if task_id := current_task_id():
         keys.append(Key.of(KeyKind.TASK, task_id, workspace_id, task_id, account, prints.content))
     if config().content_window:
-        keys.append(Key.of(KeyKind.CONTENT, "", workspace_id, account, prints.content))
+        # A visitor has a key of their own, and shares one with senders who match anyone.
+        visitor = current_visitor()
+        for whose in ([visitor], []) if visitor else ([],):
+            key = Key.of(KeyKind.CONTENT, "", workspace_id, account, prints.content, *whose)
+            keys.append(replace(key, visitor=visitor) if visitor else key)
     return keys
 
 
-def _only_to_admins(snapshot: Content) -> bool:
+def _only_to_admins(content: Content) -> bool:
     admins = {
         parseaddr(str(admin[1] if isinstance(admin, list | tuple) else admin))[1].lower()
         for admin in settings.ADMINS
     }
-    return all(mailbox.lower() in admins for mailbox in snapshot.mailboxes())
+    return all(mailbox.lower() in admins for mailbox in content.mailboxes())

@@ -18,6 +18,7 @@ from django.core.mail import DNS_NAME, EmailMessage, EmailMultiAlternatives
 from django.utils import timezone
 from django.utils.functional import Promise
 
+from django_idemmail import private
 from django_idemmail.message.content import Attachment, Body, Content, Mime
 
 KEY_HEADER = "idempotency-key"
@@ -46,11 +47,6 @@ _NOT_EXTRAS = frozenset(
         *("idempotency_key", "idempotency_metadata", "idemmail_status", "send_immediately"),
     }
 )
-_BUILDER_METHODS = [
-    name
-    for name in dir(EmailMultiAlternatives)
-    if name == "message" or name.startswith(("_add_", "_create_", "_set_", "_idna_"))
-]
 _SCALARS = (str, int, float, bool, type(None))
 
 
@@ -95,7 +91,7 @@ def capture(message: EmailMessage, *, all_attributes: bool = False) -> Content:
 def _builds_own_mime(cls: type) -> bool:
     return any(
         getattr(cls, name).__module__ != EmailMessage.__module__
-        for name in _BUILDER_METHODS
+        for name in private.MIME_BUILDERS
         if hasattr(cls, name)
     )
 

@@ -6,6 +6,7 @@ from django_idemmail.models.event import Event
 from django_idemmail.models.key import IdempotencyKey, KeyKind
 from django_idemmail.models.outage import Outage
 from django_idemmail.models.overview import Overview
+from django_idemmail.models.part import Part, PartPiece, PartUse
 from django_idemmail.models.template import Template
 from django_idemmail.models.workspace import Workspace
 
@@ -21,6 +22,9 @@ __all__ = [
     "KeyKind",
     "Outage",
     "Overview",
+    "Part",
+    "PartPiece",
+    "PartUse",
     "Scope",
     "Source",
     "Status",

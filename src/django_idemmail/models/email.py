@@ -1,11 +1,18 @@
+from typing import Any
+
 from django.db import models
+from django.db.models import Exists, OuterRef, Q
 from django.utils.translation import gettext_lazy as _
 
 from django_idemmail import clock
-from django_idemmail.models.fields import DeadlineField, SparseIndex, new_id, reference
+from django_idemmail.models.fields import DeadlineField, SparseIndex, new_id, reference, storable
 from django_idemmail.models.key import KeyKind
 
 INDEXED_TEXT_LENGTH = 255
+
+
+def search_form(mailbox: str) -> str:
+    return storable(mailbox.lower()[:INDEXED_TEXT_LENGTH])
 
 
 class Status(models.TextChoices):
@@ -47,7 +54,7 @@ class Email(models.Model):
     # The first mailbox, in lower case, for search. Any others are FurtherRecipient rows.
     recipient = models.CharField(_("recipient"), max_length=INDEXED_TEXT_LENGTH)
     message_id = models.CharField("Message-ID", max_length=INDEXED_TEXT_LENGTH, blank=True)
-    # A dumped Content. It may be large: defer it wherever it is not needed.
+    # A stored Content, less its large parts. Defer it wherever it is not needed.
     content = models.BinaryField(null=True)
     size = models.PositiveBigIntegerField(_("size"), default=0)
     content_expires_at = DeadlineField(_("content kept until"), null=True, blank=True)
@@ -112,6 +119,24 @@ class Email(models.Model):
             SparseIndex(fields=["repeated_at"], name="idemmail_email_repeated"),
             SparseIndex(fields=["content_expires_at"], name="idemmail_email_content"),
         ]
+        # What the states in `delivery.states` rely on.
+        constraints = [
+            models.CheckConstraint(
+                name="idemmail_email_state",
+                condition=Q(status__in=["queued", "scheduled", "sending"], due_at__isnull=False)
+                | Q(status__in=["held", "sent"])
+                | Q(status__in=["failed", "unknown", "canceled"], due_at__isnull=True),
+            ),
+            models.CheckConstraint(
+                name="idemmail_email_doubt",
+                condition=Q(doubted_at__isnull=True)
+                | Q(status__in=["queued", "sending", "sent", "unknown"]),
+            ),
+            models.CheckConstraint(
+                name="idemmail_email_unclaimed",
+                condition=Q(unclaimed_keys__isnull=True) | Q(status__in=["queued", "scheduled"]),
+            ),
+        ]
 
     def __str__(self) -> str:
         return self.subject or str(self.id)
@@ -139,3 +164,20 @@ class FurtherRecipient(models.Model):
 
     def __str__(self) -> str:
         return self.address
+
+
+def foreign_relations() -> list[Any]:
+    """The foreign keys that other apps hold to `Email`, hidden ones too."""
+    return [
+        field
+        for field in Email._meta.get_fields(include_hidden=True)
+        if isinstance(field, models.ManyToOneRel)
+        and field.field.model._meta.app_label != Email._meta.app_label
+    ]
+
+
+def refers_to(relation: Any) -> Exists:
+    """Whether the email is referred to by way of one of those."""
+    return Exists(
+        relation.related_model._base_manager.filter(**{relation.field.name: OuterRef("pk")})
+    )

@@ -19,6 +19,7 @@ class Event(models.Model):
         FAILOVER = "failover", _("Moved to the next service")
         HELD = "held", _("Held until the service is back")
         LAPSED = "lapsed", _("The sending process vanished")
+        TAKEN_OVER = "taken_over", _("Taken over by a retry")
         RESENT = "resent", _("Resent")
         MARKED_SENT = "marked_sent", _("Marked as sent")
         CANCELED = "canceled", _("Canceled")

@@ -27,6 +27,7 @@ class IdempotencyKey(models.Model):
     label = models.TextField(_("key"), blank=True)
     token = models.UUIDField(editable=False)
     email = reference("Email", null=True, blank=True, related_name="keys", verbose_name=_("email"))
+    # Of the request that an API key answered, or of the visitor who caused a content key.
     request_hash = models.CharField(max_length=32, blank=True, editable=False)
     response = models.BinaryField(null=True)
     created_at = models.DateTimeField(_("created"), default=clock.now)

@@ -5,17 +5,17 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from django_idemmail.accept.requests import Dialect
 from django_idemmail.api import wire
 from django_idemmail.api.emailit import shapes
 from django_idemmail.api.emailit.listing import Listing
 from django_idemmail.api.errors import ApiError, Cause
+from django_idemmail.api.sending import Protocol
 from django_idemmail.api.views import Answer, ProtocolViewSet
 from django_idemmail.models import Source
 
 
 class EmailitViewSet(ProtocolViewSet):
-    dialect = Dialect(
+    protocol = Protocol(
         Source.EMAILIT, lambda email: wire.dumps(shapes.accepted(email)), refuses_differences=False
     )
 

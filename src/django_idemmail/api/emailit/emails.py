@@ -5,16 +5,15 @@ from rest_framework.decorators import action
 
 from django_idemmail import clock
 from django_idemmail.accept.allowance import Allowance
-from django_idemmail.accept.draft import Draft
-from django_idemmail.accept.requests import Order
+from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.api import fields, statuses, wire
 from django_idemmail.api.compose import date_header
 from django_idemmail.api.emailit import lists, sending, shapes
 from django_idemmail.api.emailit.base import EmailitViewSet
 from django_idemmail.api.errors import ApiError, Cause
+from django_idemmail.api.sending import Item
 from django_idemmail.api.views import Answer
-from django_idemmail.conf import config
-from django_idemmail.delivery import block_list, decisions, queue
+from django_idemmail.delivery import block_list, decisions, handoff, storage
 from django_idemmail.keys import explicit
 from django_idemmail.message.content import Content
 from django_idemmail.message.render import render
@@ -30,31 +29,31 @@ class EmailViewSet(EmailitViewSet):
 
     def create(self, request: Any) -> Answer:
         """Send an email, at most once for each Idempotency-Key."""
-        return self._send(lambda body: sending.send_draft(self.composer, body))
+        return self._send(lambda body: sending.to_send(self.composer, body))
 
     @action(["post"], detail=True)
     def forward(self, request: Any, id: str) -> Answer:
         """Send a copy of an email to others, at most once for each Idempotency-Key."""
 
-        def draft(body: dict[str, Any]) -> Draft:
+        def build(body: dict[str, Any]) -> Outgoing:
             original = self.email(id)
-            snapshot = self._content(original, "Cannot forward email")
-            return sending.forward_draft(self.composer, original, snapshot, body)
+            content = self._content(original, "Cannot forward email")
+            return sending.to_forward(self.composer, original, content, body)
 
-        return self._send(draft, forwarded=id)
+        return self._send(build, forwarded=id)
 
-    def _send(self, draft: Callable[[dict[str, Any]], Draft], forwarded: str = "") -> Answer:
+    def _send(self, build: Callable[[dict[str, Any]], Outgoing], forwarded: str = "") -> Answer:
         key = self.request.META.get("HTTP_IDEMPOTENCY_KEY")
         key = None if key is None else explicit.validate(key)
         try:
             body = self.body()
         except ApiError as error:  # A stored key replays even so.
-            order = Order(key, "", error.throw)
+            item = Item(key, "", error.throw)
         else:
             given = {name: value for name, value in body.items() if value is not None}
-            order = Order(key, wire.request_hash(forwarded, given), lambda: draft(body))
-        self.take([order], forwarding=bool(forwarded))
-        return self.answer_to(order, first=201, replay=200)
+            item = Item(key, wire.request_hash(forwarded, given), lambda: build(body))
+        self.take([item], forwarding=bool(forwarded))
+        return self.answer_to(item, first=201, replay=200)
 
     def list(self, request: Any) -> Answer:
         """The workspace's emails, newest first."""
@@ -96,9 +95,9 @@ class EmailViewSet(EmailitViewSet):
         with self.db.atomic():
             if not decisions.reschedule(email, when):
                 raise self._wrong_state("update", email, "Only a scheduled email can be moved.")
-            if snapshot := self._snapshot(email):
-                snapshot.date = date_header(when)
-                self.db.update(Email, {"content": snapshot.dumps()}, id=email.pk)
+            if content := storage.load(self.db, email):
+                content.date = date_header(when)
+                storage.replace(self.db, email, content)
         return self._decided(email, "The email has been rescheduled.")
 
     @action(["post"], detail=True)
@@ -124,30 +123,24 @@ class EmailViewSet(EmailitViewSet):
         decide = decisions.release if email.status == Status.HELD else decisions.resend
         if not decide(email, self._actor, later=True):
             raise self._wrong_state("retry", email, rule)
-        if config().delivery == "inline":
-            self.afterwards = lambda: queue.deliver_due(only=[email.pk])
+        self.afterwards = lambda: handoff.nudge([email.pk])
         return self._decided(email, "The email has been queued again.", original_id=id)
 
     @property
     def _actor(self) -> str:
         return f"API key {self.api_key.name}"
 
-    def _snapshot(self, email: Email) -> Content | None:
-        kept = self.emails().filter(decisions.has_content(), pk=email.pk)
-        stored = kept.values_list("content", flat=True).first()
-        return Content.loads(stored) if stored else None
-
     def _content(self, email: Email, title: str = "Content not available") -> Content:
-        if snapshot := self._snapshot(email):
-            return snapshot
+        if content := storage.load(self.db, email):
+            return content
         raise ApiError(Cause.WRONG_STATE, "This email's content is no longer kept.", title=title)
 
     def _described(self, email: Email, *, with_content: bool) -> dict[str, Any]:
-        snapshot = self._snapshot(email)
+        content = storage.load(self.db, email)
         shape = shapes.summary(email)
-        shape["headers"] = shapes.headers(snapshot)
-        shape["attachments"] = shapes.attachments(snapshot, with_content=with_content)
-        return shape | {"body": shapes.body(snapshot)} if with_content else shape
+        shape["headers"] = shapes.headers(content)
+        shape["attachments"] = shapes.attachments(content, with_content=with_content)
+        return shape | {"body": shapes.body(content)} if with_content else shape
 
     def _wrong_state(self, verb: str, email: Email, rule: str) -> ApiError:
         status = statuses.in_emailit(self.email(shapes.public_id(email)))

@@ -140,7 +140,7 @@ class ResourceViewSet(EmailitViewSet):
                 return self.store(row, data, **options)
 
         try:
-            once = self.db.guarded(write)
+            once = self.db.run(write)
         except IntegrityError:
             raise self._conflict(row) from None
         return Answer(self.show(row) | once, status)

@@ -6,7 +6,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from django_idemmail.accept.draft import Draft
+from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.api import fields
 from django_idemmail.api.compose import MOST_ATTACHMENTS, Attachment, Composer, fill, message_of
 from django_idemmail.api.emailit import shapes
@@ -86,7 +86,7 @@ class ForwardBody(fields.Body):
     text = fields.Prose(required=False, help_text="Another name for `comment`.")
 
 
-def send_draft(composer: Composer, body: dict[str, Any]) -> Draft:
+def to_send(composer: Composer, body: dict[str, Any]) -> Outgoing:
     data = fields.validated(SendBody, body)
     template = composer.template(data["template"]) if data.get("template") else None
     sender, to = data.get("from"), data.get("to")
@@ -109,7 +109,7 @@ def send_draft(composer: Composer, body: dict[str, Any]) -> Draft:
         for one in data.get("attachments", ())
     ]
     reply_to = data.get("reply_to", [])
-    return composer.draft(
+    return composer.outgoing(
         *message_of(
             subject,
             text,
@@ -128,9 +128,9 @@ def send_draft(composer: Composer, body: dict[str, Any]) -> Draft:
     )
 
 
-def forward_draft(
+def to_forward(
     composer: Composer, original: Email, snapshot: Content, body: dict[str, Any]
-) -> Draft:
+) -> Outgoing:
     data = fields.validated(ForwardBody, body)
     fields.require(to=data["to"])
     if snapshot.sealed or "template_id" in snapshot.extras:
@@ -155,7 +155,7 @@ def forward_draft(
         to=data["to"],
         reply_to=snapshot.reply_to,
     )
-    return composer.draft(message, snapshot.attachments, original_id=original.pk)
+    return composer.outgoing(message, snapshot.attachments, original_id=original.pk)
 
 
 def _quoted_headers(original: Email, snapshot: Content) -> str:

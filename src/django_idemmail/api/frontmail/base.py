@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from django_idemmail.accept.requests import Dialect
 from django_idemmail.api import statuses, wire
 from django_idemmail.api.errors import ApiError, Cause
+from django_idemmail.api.sending import Protocol
 from django_idemmail.api.views import Answer, ProtocolViewSet
 from django_idemmail.models import Email, Source
 
@@ -26,7 +26,7 @@ def envelope(error: ApiError) -> dict[str, Any]:
 
 
 class FrontmailViewSet(ProtocolViewSet):
-    dialect = Dialect(Source.FRONTMAIL, _accepted, refuses_differences=True)
+    protocol = Protocol(Source.FRONTMAIL, _accepted, refuses_differences=True)
 
     def refusal(self, error: ApiError) -> Answer:
         return Answer(envelope(error), error.cause.frontmail_status)

@@ -4,12 +4,12 @@ from typing import Any
 
 from django.conf import settings
 
-from django_idemmail.accept.draft import Draft
-from django_idemmail.accept.requests import Order
+from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.api import fields, wire
 from django_idemmail.api.compose import MOST_ATTACHMENTS, Attachment, fill, message_of
 from django_idemmail.api.errors import ApiError, Cause, explain
 from django_idemmail.api.frontmail.base import FrontmailViewSet, envelope
+from django_idemmail.api.sending import Item
 from django_idemmail.api.views import Answer
 
 LARGEST_BATCH = 100
@@ -51,22 +51,22 @@ class SendViewSet(FrontmailViewSet):
         in_body = _checked_key(message.get("idempotency_key"))
         if key and in_body and key != in_body:
             raise ApiError(Cause.INVALID_KEY, "The header and the body have different keys.")
-        order = self._order(key or in_body, message)
-        self.take([order])
-        return self.answer_to(order, first=202, replay=202)
+        item = self._item(key or in_body, message)
+        self.take([item])
+        return self.answer_to(item, first=202, replay=202)
 
     def send_batch(self, request: Any) -> Answer:
         """Send up to 100 messages, each with an `idempotency_key` and a result of its own."""
         batch_key, messages = self._header_key(), self.body().get("messages")
         if not isinstance(messages, list) or len(messages) > LARGEST_BATCH:
             raise ApiError(Cause.INVALID, f"messages: Use a list of at most {LARGEST_BATCH}.")
-        orders = [
-            self._batch_order(message, batch_key and f"{batch_key}#{index}")
+        items = [
+            self._batch_item(message, batch_key and f"{batch_key}#{index}")
             for index, message in enumerate(messages)
         ]
-        self.take(orders)
-        answer = Answer({"results": [_result(*numbered) for numbered in enumerate(orders)]})
-        if orders and all(order.replayed for order in orders):
+        self.take(items)
+        answer = Answer({"results": [_result(*numbered) for numbered in enumerate(items)]})
+        if items and all(item.replayed for item in items):
             answer["Idempotent-Replayed"] = "true"
         return answer
 
@@ -75,19 +75,19 @@ class SendViewSet(FrontmailViewSet):
         header = self.request.META.get("HTTP_IDEMPOTENCY_KEY")
         return _checked_key(header and header.encode("latin-1").decode(errors="surrogateescape"))
 
-    def _batch_order(self, message: Any, default_key: str | None) -> Order:
+    def _batch_item(self, message: Any, default_key: str | None) -> Item:
         try:
             if not isinstance(message, dict):
                 raise ApiError(Cause.INVALID, "A message must be a JSON object.")
-            return self._order(_checked_key(message.get("idempotency_key")) or default_key, message)
+            return self._item(_checked_key(message.get("idempotency_key")) or default_key, message)
         except ApiError as error:
-            return Order(None, "", error.throw)
+            return Item(None, "", error.throw)
 
-    def _order(self, key: str | None, message: dict[str, Any]) -> Order:
+    def _item(self, key: str | None, message: dict[str, Any]) -> Item:
         compared = [message.get(name) or None for name in _COMPARED]
-        return Order(key, wire.request_hash(*compared), partial(self._draft, message))
+        return Item(key, wire.request_hash(*compared), partial(self._outgoing, message))
 
-    def _draft(self, message: dict[str, Any]) -> Draft:
+    def _outgoing(self, message: dict[str, Any]) -> Outgoing:
         data = fields.validated(MessageBody, message)
         template = self.composer.template(data["template_id"])
         filled = fill(template.parts, data.get("template_params", {}))
@@ -101,7 +101,7 @@ class SendViewSet(FrontmailViewSet):
             for one in data.get("attachments", ())
         ]
         sender = filled.from_email or str(settings.DEFAULT_FROM_EMAIL)
-        return self.composer.draft(
+        return self.composer.outgoing(
             *message_of(
                 filled.subject,
                 filled.text,
@@ -114,9 +114,9 @@ class SendViewSet(FrontmailViewSet):
         )
 
 
-def _result(index: int, order: Order) -> dict[str, Any]:
-    if order.refusal:
-        if not (error := explain(order.refusal)):
-            raise order.refusal
+def _result(index: int, item: Item) -> dict[str, Any]:
+    if item.refusal:
+        if not (error := explain(item.refusal)):
+            raise item.refusal
         return {"index": index} | envelope(error)
-    return {"index": index, **json.loads(order.answer), "replayed": order.replayed}
+    return {"index": index, **json.loads(item.answer), "replayed": item.replayed}

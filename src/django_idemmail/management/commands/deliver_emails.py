@@ -3,17 +3,14 @@ import signal
 import threading
 import time
 from argparse import ArgumentParser, ArgumentTypeError
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from django.core.management.base import BaseCommand
-from django.db import reset_queries
+from django.db import Error
 
-from django_idemmail.database import STORE_ERRORS
-from django_idemmail.delivery import queue
-from django_idemmail.models import Email
+from django_idemmail.delivery.queue import Pass
 
 logger = logging.getLogger("django_idemmail")
 
@@ -40,37 +37,35 @@ class Command(BaseCommand):
         self, *args: Any, loop: bool, interval: float, verbosity: int, **options: Any
     ) -> None:
         self.verbosity = verbosity
-        self.stopping = False
+        self.stop = threading.Event()
         with self._stop_on_signal():
             if not loop:
                 return self._deliver()
-            while not self.stopping:
+            while not self.stop.is_set():
                 try:
                     self._deliver()
-                except STORE_ERRORS as error:
+                except Error as error:
                     logger.warning("Waiting for the database: %s", error)
+                except Exception:
+                    logger.exception("An email stays queued, as its attempt met an error.")
                 wake_at = time.monotonic() + interval
-                while not self.stopping and time.monotonic() < wake_at:
+                # Not `stop.wait()`: the signal's handler would need the lock that this holds.
+                while not self.stop.is_set() and time.monotonic() < wake_at:
                     time.sleep(min(interval, 0.1))
 
     def _deliver(self) -> None:
-        counts: Counter[str] = Counter()
-
-        def count(email: Email) -> None:
-            counts[str(email.status)] += 1
-            if counts.total() % 100 == 1:
-                reset_queries()  # With DEBUG, Django keeps every query, bodies and all.
-
-        queue.deliver_due(should_stop=lambda: self.stopping, on_finish=count)
+        one_pass = Pass(attended=False, stop=self.stop)
+        one_pass.deliver_due()
+        counts = [f"{count} {status}" for status, count in sorted(one_pass.counts.items()) if count]
         if counts and self.verbosity:  # Silence when idle, since cron mails any output.
-            self.stdout.write(", ".join(f"{n} {status}" for status, n in sorted(counts.items())))
+            self.stdout.write(", ".join(counts))
 
     @contextmanager
     def _stop_on_signal(self) -> Iterator[None]:
         """Let attempts under way finish: cutting one short would leave it `unknown`."""
 
         def stop(*args: Any) -> None:
-            self.stopping = True
+            self.stop.set()
 
         on_main_thread = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()

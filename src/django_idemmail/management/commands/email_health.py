@@ -7,9 +7,10 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
 from django.core.serializers.json import DjangoJSONEncoder
+from django.db import Error
 
 from django_idemmail import monitoring
-from django_idemmail.database import STORE_ERRORS, Database
+from django_idemmail.database import Database
 
 
 class Command(BaseCommand):
@@ -24,7 +25,7 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         try:
             report = monitoring.report(Database())
-        except STORE_ERRORS as error:
+        except Error as error:
             raise CommandError(f"The database cannot be read: {error}", returncode=2) from error
         warnings = report.attention.warnings()
         if options["json"]:

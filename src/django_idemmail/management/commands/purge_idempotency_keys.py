@@ -30,26 +30,28 @@ class Command(BaseCommand):
     ) -> None:
         if not 0 < batch_size <= _LARGEST_BATCH:
             raise CommandError(f"--batch-size must be from 1 to {_LARGEST_BATCH}: {batch_size}")
-        for chore in purge.chores(batch_size):
+        for cleanup in purge.cleanups(batch_size):
             if dry_run:
-                outcome = f"{chore.rows.count():,} would be removed"
+                outcome = f"{cleanup.rows.count():,} would be removed"
             else:
-                count = self._do(chore, show_progress=verbosity > 0 and self.stdout.isatty())
+                count = self._do(cleanup, show_progress=verbosity > 0 and self.stdout.isatty())
                 outcome = f"{count:,} removed"
             if verbosity:
-                self.stdout.write(f"{chore.title}: {outcome}")
+                self.stdout.write(f"{cleanup.title}: {outcome}")
+        if not dry_run:
+            purge.erase_unused_parts()
         for warning in monitoring.attention(Database()).warnings().values():
             self.stderr.write(warning, self.style.WARNING)
 
-    def _do(self, chore: purge.Chore, *, show_progress: bool) -> int:
-        total = chore.rows.count() if show_progress else 0
+    def _do(self, cleanup: purge.Cleanup, *, show_progress: bool) -> int:
+        total = cleanup.rows.count() if show_progress else 0
         done, line = 0, ""
         try:
-            for count in chore.batches():
+            for count in cleanup.batches():
                 done += count
                 reset_queries()  # With DEBUG, Django keeps every query.
                 if total:
-                    line = f"{chore.title}: {done:,} of {total:,} ({done / total:.0%})"
+                    line = f"{cleanup.title}: {done:,} of {total:,} ({done / total:.0%})"
                     self.stdout.write(line, ending="\r")
                     self.stdout.flush()
         finally:

@@ -9,6 +9,7 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.views.decorators.debug import sensitive_variables
 from urllib3.util import parse_url
 
+from django_idemmail import private
 from django_idemmail.conf import config, duration_option
 from django_idemmail.exceptions import ConfigurationError, ProviderError, UnsupportedMessage
 from django_idemmail.transports.attempt import Attempt, Envelope, Fault, Outcome, Verdict
@@ -20,7 +21,7 @@ from django_idemmail.transports.http.reply import Reply
 from django_idemmail.transports.replies import http_fault
 
 # What Django passes to every backend.
-_COMMON_OPTIONS = {"retry", "alias", "username", "password", "_ignore_unknown_kwargs"}
+_COMMON_OPTIONS = {"retry", "alias", "username", "password", private.IGNORED_OPTIONS}
 _MESSAGE_LENGTH = 500
 
 
@@ -53,7 +54,7 @@ class HTTPTransport(TransportBackend):
         **options: Any,
     ) -> None:
         # Django would ignore a misspelt `base_url`, and the key would go to the default one.
-        ignored = options.get("_ignore_unknown_kwargs") or ()
+        ignored = options.get(private.IGNORED_OPTIONS) or ()
         if unknown := sorted(set(options) - _COMMON_OPTIONS - set(ignored)):
             raise ConfigurationError(f"{type(self).__module__} has no option {unknown[0]!r}.")
         super().__init__(fail_silently=fail_silently, **options)

@@ -8,6 +8,7 @@ import django
 from django.core.mail import EmailMessage
 from django.core.mail.backends import smtp
 
+from django_idemmail import private
 from django_idemmail.conf import config, duration_option
 from django_idemmail.transports.attempt import Attempt, Envelope, Outcome
 from django_idemmail.transports.base import Supports, TransportBackend, overridden
@@ -100,7 +101,7 @@ class EmailBackend(TransportBackend, smtp.EmailBackend):
             connection.ehlo_or_helo_if_needed()
             opener.connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         except BaseException:
-            if partial := opener.connection or getattr(opener, "_partial_connection", None):
+            if partial := private.half_open_connection(opener):
                 partial.close()
             raise
         return pool.Session(connection, self._account, self.keep_alive)

@@ -1,0 +1,108 @@
+"""What the backend does for a batch once the caller's transaction, if any, has committed."""
+
+import logging
+import weakref
+from functools import partial
+from typing import Any
+from uuid import UUID, uuid4
+
+from django.db import Error
+
+from django_idemmail import clock, private
+from django_idemmail.accept import intake
+from django_idemmail.accept.message import OutgoingMessage
+from django_idemmail.database import Database
+from django_idemmail.database.connection import SecondConnection
+from django_idemmail.delivery import handoff, repeats, reports
+from django_idemmail.delivery.claims import Holder
+from django_idemmail.delivery.states import State
+from django_idemmail.delivery.transitions import Transition, move
+from django_idemmail.models import Email, Status
+from django_idemmail.signals import SendResult
+
+logger = logging.getLogger("django_idemmail")
+
+# Further emails are read back when their turn comes, so that memory does not grow with them.
+_KEPT_IN_MEMORY = 20
+
+
+class Handover:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._queued: list[tuple[Email, weakref.ref[Any]]] = []
+        self._unstored: list[OutgoingMessage] = []
+        self._neglected: list[UUID] = []
+
+    def add(self, one: OutgoingMessage) -> None:
+        if one.deferred:
+            one.note_uncommitted(self._db)
+        waiting = len(self._queued) + private.commit_hooks(self._db.connection)
+        if one.deferred and waiting > _KEPT_IN_MEMORY and self._unstored[-1:] != [one]:
+            del one.email.content
+        self._queued.append((one.email, weakref.ref(one.message)))
+
+    def store_after_commit(self, one: OutgoingMessage) -> None:
+        """A transaction that cannot get SQLite's write lock has written nothing to belong with."""
+        self._unstored.append(one)
+
+    def add_replay(self, one: OutgoingMessage, holder: Holder, outside: Database) -> None:
+        if holder.email_id and holder.status == Status.QUEUED and holder.due:
+            self._neglected.append(holder.email_id)
+        differs = holder.content_hash != one.prints.content
+        db = self._db if one.deferred else outside
+        note = partial(
+            repeats.note_replay, db, holder, one.claim.keys, one.email.key, differs=differs
+        )
+        # Counting would lock the original's row until the caller's transaction ends.
+        db.after_commit(note)
+
+    def take_back(self, one: OutgoingMessage) -> None:
+        """The second connection failed it midway, so the caller's own takes it after the commit."""
+        db, email, message = self._db, one.email, weakref.ref(one.message)
+        values: dict[str, Any] = {
+            "token": uuid4(),
+            "queued_at": email.queued_at,
+            "due_at": clock.now(),
+        }
+        queue = partial(
+            move, db, email, Transition.RESULT, State.QUEUED, only_if={"token": email.token}
+        )
+
+        def take() -> None:
+            if db.run(lambda: queue(**values)):
+                self._queued.append((email, message))
+
+        if db.in_transaction:
+            db.after_commit(take)
+            self._neglected.append(email.pk)
+
+    def finish(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # A caller who is being stopped has no time to deliver. The queue keeps the emails.
+        if (self._queued or self._neglected) and (self._db.in_transaction or not error):
+            self._db.after_commit(self._start)
+
+    def _start(self) -> None:
+        db = self._db
+        if self._unstored:
+            db.run_eventually(partial(intake.store_unclaimed, db, self._unstored))
+        ours = [(email, message) for email, message in self._queued if self._claim(email, message)]
+        handoff.start([email for email, _ in ours])
+        for email, message in ours:
+            _report(message, reports.result_of(email))
+        if not isinstance(db, SecondConnection):
+            handoff.nudge(self._neglected)
+
+    def _claim(self, email: Email, message: "weakref.ref[Any]") -> bool:
+        try:
+            result = repeats.claim_committed(self._db, email)
+        except Error as error:
+            logger.error("Email %s is queued; deliver_emails takes over. %r", email.pk, error)
+            return False
+        if result:
+            _report(message, result)
+        return result is None
+
+
+def _report(reference: "weakref.ref[Any]", result: SendResult) -> None:
+    if (message := reference()) is not None:
+        message.idemmail_status = result

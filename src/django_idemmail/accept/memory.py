@@ -1,0 +1,73 @@
+"""Guessed keys that this process remembers, for mail that goes out before its row is written."""
+
+import os
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from django_idemmail.accept.outgoing import Outgoing
+from django_idemmail.database import Database, parts, sql
+from django_idemmail.delivery import claims
+from django_idemmail.delivery.claims import Claim, Holder
+from django_idemmail.keys.derive import Key
+from django_idemmail.models import Email, Event, Status
+
+_lock = threading.Lock()
+_remembered: dict[tuple[Any, ...], tuple[Key, Email]] = {}
+
+
+def _forget_after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _remembered.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_after_fork)
+
+
+class Memory:
+    def __init__(self, db: Database) -> None:
+        connection = db.connection
+        self._place = connection.settings_dict["NAME"], getattr(connection, "schema_name", None)
+
+    def holder(self, claim: Claim, *, remember: bool) -> Holder | None:
+        """Who has one of these keys. With `remember`, they are otherwise this claim's from now."""
+        assert claim.email
+        if not (remember or _remembered):
+            return None
+        with _lock:
+            for key in claim.keys:
+                if (entry := _remembered.get((self._place, key.digest))) and entry[
+                    1
+                ] is not claim.email:
+                    holder = Holder.in_memory(*entry)
+                    if holder.holds_back(key):
+                        return holder
+            if remember:
+                _remembered.update({(self._place, k.digest): (k, claim.email) for k in claim.keys})
+        return None
+
+    def forget(self, claim: Claim) -> None:
+        if _remembered:
+            with _lock:
+                for name in ((self._place, key.digest) for key in claim.keys):
+                    if name in _remembered and _remembered[name][1] is claim.email:
+                        del _remembered[name]
+
+    def record(self, db: Database, outgoing: Outgoing, events: Sequence[Event]) -> None:
+        """Write the row and the keys of an email that has ended, as soon as that can be done."""
+        email, rows = outgoing.email, [*outgoing.claim.rows, *events]
+        keys = () if email.status == Status.FAILED else outgoing.claim.keys
+        claim, large = replace(outgoing.claim, rows=rows), outgoing.parts if email.content else []
+
+        def write() -> None:
+            with db.atomic(savepoint=False):
+                if not db.rows(Email).filter(pk=email.pk).exists():
+                    if claims.claim(db, [replace(claim, keys=keys)]) != [None]:
+                        sql.insert(db.connection, rows)  # Another process has sent one too.
+                    parts.store(db, {email.pk: large})
+                db.on_commit(lambda: self.forget(claim))
+
+        db.run_eventually(write)

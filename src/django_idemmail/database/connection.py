@@ -1,0 +1,166 @@
+"""The caller's own connection, and the second one for records that outlive its transaction."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property
+from typing import Any, TypeVar
+
+from django.db import Error, OperationalError, connections, router, transaction
+from django.db.models import Model, QuerySet
+
+from django_idemmail import private
+from django_idemmail.database import backlog, errors, recorder
+from django_idemmail.models import Email
+
+logger = logging.getLogger("django_idemmail")
+
+T = TypeVar("T")
+M = TypeVar("M", bound=Model)
+
+
+class Database:
+    """Runs work on the caller's connection, and leaves that as it was found."""
+
+    def __init__(self, alias: str | None = None) -> None:
+        # Reads go to the primary too: a lagging replica would miss a claim.
+        self.alias = alias or router.db_for_write(Email)
+
+    @property
+    def connection(self) -> Any:
+        """That of whichever thread does the work."""
+        return connections[self.alias]
+
+    @property
+    def in_transaction(self) -> bool:
+        """Whether the caller has one open. The one around a test case does not count."""
+        connection = self.connection
+        if connection.in_atomic_block:
+            return not all(private.atomic_blocks(connection))
+        if connection.connection is None:
+            return not connection.settings_dict["AUTOCOMMIT"]
+        return not connection.autocommit
+
+    @property
+    def isolation(self) -> str:
+        """The level that the project asks for, in lower case."""
+        level = getattr(self.connection, "isolation_level", None) or "read committed"
+        return str(getattr(level, "name", level)).lower().replace("_", " ")
+
+    @property
+    def _is_shared(self) -> bool:
+        """False if no other connection could see, or should outlive, what this one writes."""
+        connection = self.connection
+        in_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()
+        return not (in_memory or any(private.atomic_blocks(connection)))
+
+    def outside_transaction(self) -> "Database":
+        """Where writes outlive the caller's rollback."""
+        return SecondConnection(self) if self.in_transaction and self._is_shared else self
+
+    def rows(self, model: type[M]) -> QuerySet[M]:
+        return model._default_manager.using(self.alias)
+
+    def atomic(self, *, savepoint: bool = True) -> AbstractContextManager[Any]:
+        return transaction.atomic(using=self.alias, savepoint=savepoint)
+
+    def on_commit(self, callback: Callable[[], object]) -> None:
+        """For work that is inside an `atomic()` of ours."""
+        transaction.on_commit(callback, using=self.alias)
+
+    def after_commit(self, callback: Callable[[], object]) -> None:
+        """Under manual transaction management there is no hook, and `callback` is dropped."""
+        if not self.in_transaction:
+            callback()
+        elif self.connection.in_atomic_block:
+            transaction.on_commit(callback, using=self.alias, robust=True)
+
+    def run(self, work: Callable[[], T], *, patience: float = 0) -> T:
+        """Do `work`, which must be safe to repeat, with no harm to the caller's transaction.
+
+        Outside one, a dropped connection gets a second try, and more for `patience` seconds.
+        """
+        return self._run(work, writes=True, patience=patience)
+
+    def read(self, work: Callable[[], T]) -> T:
+        return self._run(work, writes=False)
+
+    def run_eventually(self, work: Callable[[], object], *, patience: float = 0) -> None:
+        """Now if the database allows it, or else as soon as it does."""
+        try:
+            self.run(work, patience=patience)
+        except OperationalError as error:
+            if not self._is_shared:
+                raise
+            logger.warning("A record of an email waits for the database: %s", error)
+            backlog.add(recorder.Place.of(self.connection, ask=False), work)
+
+    def _run(self, work: Callable[[], T], *, writes: bool, patience: float = 0) -> T:
+        connection = self.connection
+        if connection.in_atomic_block or self.in_transaction:
+            connection.validate_no_broken_transaction()
+            try:
+                if writes:
+                    recorder.take_write_lock(connection)
+                with self.atomic():
+                    return work()
+            except OperationalError as error:
+                errors.raise_if_locked(error)
+                raise
+        # A pooled connection goes back at once, so that none waits on a mail server.
+        from_pool = connection.connection is None and getattr(connection, "pool", None)
+        try:
+            return errors.repeat(connection, work, patience)
+        finally:
+            if from_pool:
+                connection.close()
+
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Close the connection afterwards, if the block had to open it."""
+        connection = self.connection
+        was_closed = connection.connection is None
+        try:
+            yield
+        finally:
+            if was_closed and not self.in_transaction:
+                with suppress(Error):
+                    connection.close()
+
+
+class SecondConnection(Database):
+    """Runs work on the recorder's thread. Raises `Busy` sooner than wait for that."""
+
+    def __init__(self, caller: Database) -> None:
+        super().__init__(caller.alias)
+        self.caller = caller
+        self._callers_connection = caller.connection
+        self._late = False
+
+    @property
+    def in_transaction(self) -> bool:
+        return False
+
+    @cached_property
+    def _place(self) -> recorder.Place:
+        connection = self._callers_connection
+        return recorder.Place.of(connection, ask=connection is self.connection)
+
+    def run_eventually(self, work: Callable[[], object], *, patience: float = 0) -> None:
+        try:
+            self.run(work)
+        except OperationalError:
+            backlog.add(self._place, work)
+            if self.connection.vendor == "sqlite":
+                self.caller.after_commit(backlog.flush)
+
+    def _run(self, work: Callable[[], T], *, writes: bool, patience: float = 0) -> T:
+        if writes and not self._place.may_write:
+            raise errors.Busy("SQLite has one writer, and this thread's transaction is open.")
+        if self._late:  # One wait for each caller, not for each step.
+            raise errors.Busy(recorder.LATE)
+        try:
+            return recorder.call(self._place, work, writes=writes)
+        except errors.Busy:
+            self._late = True
+            raise

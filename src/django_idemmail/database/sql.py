@@ -1,0 +1,143 @@
+"""Plain SQL for the claim, the point of no return and the result, which run for every email.
+
+Compiling them with the ORM each time would cost more than running them.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import cache
+from itertools import groupby
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.db import DatabaseError
+from django.db.models import Model
+
+# Within SQLite's 999 parameters, and far within any MySQL server's max_allowed_packet.
+_PARAMS_PER_INSERT, _BYTES_PER_INSERT = 900, 1024 * 1024
+_MYSQL_BAD_CHARACTER = 1366
+_BEYOND_UTF8MB3, _BEYOND_ASCII = re.compile("[\U00010000-\U0010ffff]"), re.compile("[^\0-\x7f]")
+
+
+class Statement(NamedTuple):
+    sql: str
+    params: Sequence[Any] = ()
+
+
+@cache
+def _fields(model: type[Model]) -> dict[str, Any]:
+    return {field.attname: field for field in model._meta.concrete_fields if not field.auto_created}
+
+
+def adapt(connection: Any, model: type[Model], column: str, value: Any) -> Any:
+    kind = type(value)
+    if value is None or kind is str or kind is int or kind is bytes:
+        return value
+    # What every email is made of, and PostgreSQL's drivers take as it is.
+    if connection.vendor == "postgresql" and (kind is UUID or (kind is datetime and value.tzinfo)):
+        return value
+    return _fields(model)[column].get_db_prep_save(value, connection)
+
+
+def marks(count: int) -> str:
+    return ", ".join(["%s"] * count)
+
+
+def execute(connection: Any, statement: Statement) -> int:
+    """Count the rows written. Characters that a MySQL column cannot hold are replaced."""
+    sql, params = statement
+    with connection.cursor() as cursor:
+        for unfit in (_BEYOND_UTF8MB3, _BEYOND_ASCII):
+            try:
+                cursor.execute(sql, params)
+                return cursor.rowcount
+            except (DatabaseError, UnicodeEncodeError) as error:
+                if error.args[:1] != (_MYSQL_BAD_CHARACTER,) and isinstance(error, DatabaseError):
+                    raise
+            params = [unfit.sub("?", one) if isinstance(one, str) else one for one in params]
+        cursor.execute(sql, params)
+        return cursor.rowcount
+
+
+def fetch(connection: Any, statement: Statement) -> list[tuple[Any, ...]]:
+    with connection.cursor() as cursor:
+        cursor.execute(*statement)
+        return list(cursor.fetchall())
+
+
+def _columns_and_params(connection: Any, rows: Sequence[Model]) -> tuple[list[str], list[Any]]:
+    model, states = type(rows[0]), [vars(row) for row in rows]
+    filled = {name for state in states for name, value in state.items() if value is not None}
+    columns = [column for column in _fields(model) if column in filled]
+    return columns, [adapt(connection, model, c, state[c]) for state in states for c in columns]
+
+
+def insert(connection: Any, rows: Sequence[Model]) -> None:
+    """Rows of any models, in as few statements as fit."""
+    for _, same in groupby(sorted(rows, key=lambda row: row._meta.db_table), type):
+        model = type((group := list(same))[0])
+        for chunk in _chunks(group, _PARAMS_PER_INSERT // len(_fields(model))):
+            columns, params = _columns_and_params(connection, chunk)
+            values = ", ".join([f"({marks(len(columns))})"] * len(chunk))
+            sql = f"INSERT INTO {model._meta.db_table} ({', '.join(columns)}) VALUES {values}"
+            execute(connection, Statement(sql, params))
+
+
+def _chunks(rows: list[Model], most: int) -> Iterator[list[Model]]:
+    start = size = 0
+    for end, row in enumerate(rows, start=1):
+        size += sum(len(value) for value in vars(row).values() if type(value) is bytes)
+        if end == len(rows) or end - start == most or size >= _BYTES_PER_INSERT:
+            yield rows[start:end]
+            start, size = end, 0
+
+
+def insert_unless(connection: Any, obstacle: Statement, rows: Sequence[Model]) -> bool:
+    """On PostgreSQL, in one round trip: insert all the rows, unless a query finds any."""
+    inserts, params = [], list(obstacle.params)
+    for row in rows:
+        columns, values = _columns_and_params(connection, [row])
+        target = f"{row._meta.db_table} ({', '.join(columns)})"
+        inserts.append(f"INSERT INTO {target} SELECT {marks(len(columns))} FROM free")
+        params += values
+    earlier = "".join(f", row_{number} AS ({sql})" for number, sql in enumerate(inserts[:-1]))
+    sql = f"WITH free AS (SELECT WHERE NOT EXISTS ({obstacle.sql})){earlier} {inserts[-1]}"
+    return bool(execute(connection, Statement(sql, params)))
+
+
+def update(
+    connection: Any,
+    model: type[Model],
+    values: Mapping[str, Any],
+    condition: str = "",
+    /,
+    **where: Any,
+) -> Statement:
+    """In `where`, None means IS NULL. A `Statement` among the values is an expression."""
+    assignments, conditions = [], []
+    params: list[Any] = []
+    for column, value in values.items():
+        if isinstance(value, Statement):
+            assignments.append(f"{column} = {value.sql}")
+            params += value.params
+        else:
+            assignments.append(f"{column} = %s")
+            params.append(adapt(connection, model, column, value))
+    for column, value in where.items():
+        conditions.append(f"{column} IS NULL" if value is None else f"{column} = %s")
+        params += [] if value is None else [adapt(connection, model, column, value)]
+    if condition:  # IS TRUE rules out its indexes, which stale statistics may favour over the id's.
+        conditions.append(f"({condition}) IS TRUE")
+    table = model._meta.db_table
+    sql = f"UPDATE {table} SET {', '.join(assignments)} WHERE {' AND '.join(conditions)}"
+    return Statement(sql, params)
+
+
+def execute_both(connection: Any, first: Statement, second: Statement) -> bool:
+    """On PostgreSQL, in one round trip: `second` only if `first` finds a row. Say if it did."""
+    sql = (
+        f"WITH first AS ({first.sql} RETURNING 1), "
+        f"second AS ({second.sql} AND EXISTS (SELECT FROM first)) SELECT FROM first"
+    )
+    return bool(execute(connection, Statement(sql, [*first.params, *second.params])))

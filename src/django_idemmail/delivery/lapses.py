@@ -1,0 +1,57 @@
+"""What becomes of an email whose owner has gone silent."""
+
+from collections.abc import Sequence
+from uuid import UUID
+
+from django_idemmail import clock
+from django_idemmail.conf import config
+from django_idemmail.database import Database
+from django_idemmail.delivery.services import route_for
+from django_idemmail.delivery.states import State
+from django_idemmail.delivery.transitions import Transition, move
+from django_idemmail.models import Email, Event
+
+SILENT = "The process that was sending it went silent."
+
+
+def may_repeat(email: Email) -> bool:
+    """Whether the service that may have this email still remembers its key."""
+    assert email.doubted_at
+    service = route_for(email.mailer).named(email.service)
+    return service is not None and clock.since(email.doubted_at) < service.supports.keys_for
+
+
+def lapse(db: Database, email_ids: Sequence[UUID]) -> list[Email]:
+    """Past the point of no return, silence is doubt. Return those that this call moved.
+
+    The token stays, so that the owner's late result can still settle them.
+    """
+    overdue = db.rows(Email).filter(Transition.LAPSE.applies, due_at__lte=clock.now())
+    moved = []
+    for email in overdue.filter(pk__in=email_ids).defer("content"):
+        assert email.due_at
+        # The attempt began when its lock did, and the service's memory of the key with it.
+        began = clock.after(-clock.since(email.due_at) - config().lock_timeout)
+        email.doubted_at = email.doubted_at or began
+        again = {"queued_at": email.queued_at or clock.now(), "due_at": clock.now()}
+        to, values = (
+            (State.IN_DOUBT, again) if email.size and may_repeat(email) else (State.UNKNOWN, {})
+        )
+        if move(
+            db,
+            email,
+            Transition.LAPSE,
+            to,
+            events=[Event(email_id=email.pk, kind=Event.Kind.LAPSED, service=email.service)],
+            only_if={"due_at": email.due_at},
+            doubted_at=email.doubted_at,
+            **values,
+        ):
+            moved.append(email)
+    return moved
+
+
+def take_over(db: Database, email_id: UUID) -> None:
+    """Before that point, a retry takes its place. The owner, if it lives, can no longer send."""
+    event = Event(email_id=email_id, kind=Event.Kind.TAKEN_OVER)
+    move(db, Email(pk=email_id), Transition.TAKE_OVER, events=[event], token=None)

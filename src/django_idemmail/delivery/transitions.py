@@ -1,0 +1,146 @@
+"""The table of transitions, and the only code that changes an email's status.
+
+A move is one conditional write. With it go the email's keys, its content and its history.
+"""
+
+from collections.abc import Sequence
+from enum import Enum, unique
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from django_idemmail import clock
+from django_idemmail.conf import config
+from django_idemmail.database import Database, parts, sql
+from django_idemmail.delivery.states import State, in_states, in_states_sql
+from django_idemmail.message.content import SMALLEST_PART
+from django_idemmail.models import Email, Event, IdempotencyKey, KeyKind, Source
+
+# Long enough to forward what the API took, and to resend what did not go out.
+KEEP_FOR_REUSE = 7 * clock.DAY
+
+S = State
+_WAITING = (S.QUEUED, S.SCHEDULED, S.HELD)
+_READY = (S.STARTING, *_WAITING, S.IN_DOUBT, S.PARTLY_SENT)
+_RESULTS = (S.STARTING, S.QUEUED, S.HELD, S.IN_DOUBT, S.PARTLY_SENT, S.SENT, S.FAILED, S.UNKNOWN)
+
+
+@unique
+class Transition(Enum):
+    """The states that each leads from, and to."""
+
+    # By the email's owner, who holds its token.
+    CLAIM_KEYS = (S.UNCLAIMED,), (S.QUEUED, S.SCHEDULED, S.FAILED, S.CANCELED)
+    POINT_OF_NO_RETURN = _READY, (S.SENDING,)
+    RESULT = (S.UNCLAIMED, *_READY, S.SENDING, S.UNKNOWN), _RESULTS
+    # By others, when the owner has gone silent.
+    TAKE_OVER = (S.STARTING,), (S.FAILED,)
+    LAPSE = (S.SENDING,), (S.IN_DOUBT, S.UNKNOWN)
+    # By a person, or when a service is back.
+    RELEASE = (S.HELD,), (S.QUEUED,)
+    RESCHEDULE = (S.SCHEDULED,), (S.SCHEDULED,)
+    CANCEL = (S.UNCLAIMED, *_WAITING), (S.CANCELED,)
+    RESEND = (S.FAILED, S.CANCELED, S.UNKNOWN), (S.QUEUED, S.IN_DOUBT)
+    MARK_SENT = (S.UNKNOWN,), (S.SENT,)
+
+    def __init__(self, sources: tuple[State, ...], targets: tuple[State, ...]) -> None:
+        self.sources, self.targets = sources, targets
+
+    @property
+    def applies(self) -> Q:
+        return in_states(*self.sources)
+
+
+def enter(email: Email, state: State, **values: Any) -> None:
+    """Set the state in memory: of a new email, or of one whose row comes later."""
+    vars(email).update(_columns(state, email.source) | values)
+
+
+def move(
+    db: Database,
+    email: Email,
+    transition: Transition,
+    to: State | None = None,
+    /,
+    *,
+    events: Sequence[Event] = (),
+    only_if: dict[str, Any] | None = None,
+    **values: Any,
+) -> bool:
+    """Move one email, and update the instance. False if it was not in a state for that.
+
+    `only_if` gives columns that must be as the mover saw them; for an owner, the token.
+    """
+    to = to or transition.targets[0]
+    assert to in transition.targets, f"{transition} does not lead to {to}."
+    values = _columns(to, email.source) | values
+    connection, sources = db.connection, transition.sources
+    if only_if and only_if.get("token") and "token" not in values:
+        sources += (to,)  # The owner may repeat a write whose answer was lost.
+    write = sql.update(
+        connection, Email, values, in_states_sql(*sources), id=email.pk, **(only_if or {})
+    )
+    # Leaving a final state is rare, so the point of no return need not look at the keys.
+    reopens = any(source.final for source in transition.sources)
+    keys = _keys_write(connection, email, to) if to.final or reopens else None
+    frees_parts = "content" in values and email.size >= SMALLEST_PART
+    if not (keys or events or frees_parts):
+        moved = bool(sql.execute(connection, write))
+    elif keys and connection.vendor == "postgresql" and not (events or frees_parts):
+        moved = sql.execute_both(connection, write, keys)
+    else:
+        with db.atomic(savepoint=False):
+            if moved := bool(sql.execute(connection, write)):
+                if keys:
+                    sql.execute(connection, keys)
+                if frees_parts:
+                    parts.release(db, email.pk)
+            if moved or transition is Transition.RESULT:  # Even a late answer is history.
+                sql.insert(connection, events)
+    if moved:
+        vars(email).update(values)
+    return moved
+
+
+def move_all(emails: QuerySet[Email], transition: Transition, /, **values: Any) -> int:
+    """For transitions between states that are not final, which leave keys and content alone."""
+    (to,) = transition.targets
+    assert not any(state.final for state in (*transition.sources, to))
+    return emails.filter(transition.applies).update(status=to.status, **values)
+
+
+def key_lifetime(kind: str) -> float:
+    return config().content_window if kind == KeyKind.CONTENT else config().key_ttl
+
+
+def _columns(state: State, source: str) -> dict[str, Any]:
+    values: dict[str, Any] = {"status": state.status}
+    if not state.final:
+        return values | {"finished_at": None, "content_expires_at": None}
+    keep = config().keep_content
+    if state is State.UNKNOWN:
+        keep = max(keep, config().keep_history)
+    elif state is not State.SENT or source != Source.BACKEND:
+        keep = max(keep, KEEP_FOR_REUSE)
+    values.update(due_at=None, unclaimed_keys=None, finished_at=clock.now())
+    if keep:
+        return values | {"content_expires_at": clock.after(keep)}
+    return values | {"content": None, "content_expires_at": None}
+
+
+def _keys_write(connection: Any, email: Email, state: State) -> sql.Statement:
+    """A failure frees the keys, and any other end starts their life. The API's keep theirs."""
+    if state is State.FAILED:
+        return sql.Statement(
+            f"DELETE FROM {IdempotencyKey._meta.db_table} WHERE email_id = %s AND response IS NULL",
+            [sql.adapt(connection, Email, "id", email.pk)],
+        )
+    expiry = None
+    if state.final or state is State.PARTLY_SENT:
+        ends = [
+            sql.adapt(connection, IdempotencyKey, "expires_at", clock.after(key_lifetime(kind)))
+            for kind in (KeyKind.CONTENT, KeyKind.EXPLICIT)
+        ]
+        expiry = sql.Statement(f"CASE kind WHEN '{KeyKind.CONTENT}' THEN %s ELSE %s END", ends)
+    values = {"expires_at": expiry}
+    return sql.update(connection, IdempotencyKey, values, email_id=email.pk, response=None)

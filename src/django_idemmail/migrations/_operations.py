@@ -1,0 +1,38 @@
+"""Operations that spare a large history. Released migrations use them, so they must not change."""
+
+from typing import Any
+
+from django.db import migrations
+
+_QUICKLY_COPIED = 50_000
+
+
+class AddCheckWithoutScan(migrations.AddConstraint):
+    """PostgreSQL checks only what is written from now on.
+
+    The others must copy the table to add a check, so a large one goes without.
+    """
+
+    def database_forwards(
+        self, app_label: str, editor: Any, from_state: Any, to_state: Any
+    ) -> None:
+        model, connection = to_state.apps.get_model(app_label, self.model_name), editor.connection
+        if not self.allow_migrate_model(connection.alias, model):
+            return
+        if connection.vendor == "postgresql":
+            editor.execute(f"{self.constraint.create_sql(model, editor)} NOT VALID", params=None)
+        elif (
+            editor.collect_sql
+            or not model.objects.using(connection.alias)[_QUICKLY_COPIED:].exists()
+        ):
+            editor.add_constraint(model, self.constraint)
+
+    def database_backwards(
+        self, app_label: str, editor: Any, from_state: Any, to_state: Any
+    ) -> None:
+        table = from_state.apps.get_model(app_label, self.model_name)._meta.db_table
+        with editor.connection.cursor() as cursor:
+            if self.constraint.name in editor.connection.introspection.get_constraints(
+                cursor, table
+            ):
+                super().database_backwards(app_label, editor, from_state, to_state)
