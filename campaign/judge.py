@@ -30,10 +30,13 @@ def judge(stage):
         for entry in journal.entries("received")
         for recipient in entry["recipients"]
     )
+    written = {entry["letter"] for entry in journal.entries("content")}
     history = defaultdict(list)
     for email in Email.objects.filter(subject__startswith=stage.prefix).defer("content"):
         history[email.subject].append(email)
         tally.unknown += email.status == Status.UNKNOWN
+        if email.status == Status.UNKNOWN and email.subject not in written:
+            violation(report.NEEDLESS_DOUBT, email.subject)
 
     accepted = journal.calls("accepted")
     for call in stage.calls:

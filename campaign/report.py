@@ -5,6 +5,7 @@ _EXAMPLES = 20
 _FATES = ("arrived", "failed", "held", "unknown", "rolled back", "not accepted")
 DUPLICATE, LOST, PHANTOM = "duplicates", "lost", "sent despite a rollback"
 STUCK, UNEXPLAINED, RAISED = "stuck", "unknown without a fault", "wrong errors raised"
+NEEDLESS_DOUBT = "unknown, though its content was never written"
 
 
 @dataclass
@@ -44,7 +45,8 @@ def render(tallies):
             unknown=tally.unknown, **{"ambiguous faults": tally.ambiguous_faults}
         )
 
-    checks = (DUPLICATE, LOST, PHANTOM, STUCK, RAISED, UNEXPLAINED, "unknown", "ambiguous faults")
+    checks = (DUPLICATE, LOST, PHANTOM, STUCK, RAISED, UNEXPLAINED, NEEDLESS_DOUBT)
+    checks += ("unknown", "ambiguous faults")
     lines = [
         *section("Faults injected", sorted(total.faults), lambda tally: tally.faults),
         *section("Logical emails, by door", total.doors, lambda tally: tally.doors),

@@ -37,3 +37,5 @@ _databases = {
     },
 }
 DATABASES = {"default": _databases[os.environ["BENCHMARK_DATABASE"]]}
+# Each repeat that is held back is logged, which would fill the terminal.
+LOGGING = {"version": 1, "loggers": {"django_idemmail": {"level": "ERROR"}}}

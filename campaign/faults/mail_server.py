@@ -14,6 +14,7 @@ from example_project.smtp_server import DROP, Fault, SMTPServer
 STAGES = ("MAIL", "RCPT", "DATA", "DOT")
 IMPATIENT_TIMEOUT = 0.1
 _LATE_BY = 1  # Well past what a client with that timeout grants the final reply.
+_SUBJECT = re.compile(rb"^Subject: (\S+)", re.MULTILINE)
 _STALE, _LOST = "stale", "lost"
 _WEATHER = {
     "CONNECT": [(0.05, "421 busy", "SMTP 4xx"), (0.02, DROP, "SMTP connection cut before the dot")],
@@ -58,8 +59,8 @@ class _Inbox:
         self.journal = journal
 
     def append(self, received):
-        subject = re.search(rb"^Subject: (\S+)", received.data, re.MULTILINE)[1].decode()
-        self.journal.write("received", letter=subject, recipients=received.recipients)
+        letter = _SUBJECT.search(received.data)[1].decode()
+        self.journal.write("received", letter=letter, recipients=received.recipients)
 
 
 class _MailServer(SMTPServer):
@@ -75,8 +76,15 @@ class _MailServer(SMTPServer):
         # A client that has given up may be gone before its dot is read.
         self._current.session, self._current.late = session, self.controls.late
         super()._serve(session, admitted)
+        self._note_content(session.unread)  # All but the dot.
+
+    def _note_content(self, data):
+        if found := _SUBJECT.search(data):
+            self.journal.write("content", letter=found[1].decode())
 
     def take_fault(self, stage, subject):
+        if stage == "DOT":
+            self._note_content(subject)
         with self._lock:
             if self.controls.victim and stage.encode() == self.controls.stage:
                 return self._strike(stage)
@@ -88,9 +96,9 @@ class _MailServer(SMTPServer):
     def _strike(self, stage):
         victim, blow = self.controls.victim, Blow(self.controls.blow.decode())
         self.controls.victim = 0
-        self.journal.fault(
-            f"{blow}: at SMTP {stage}", doubts=doubts(blow, self._victims_connections)
-        )
+        # Before the dot, only the victim's other connections can be in doubt.
+        at_risk = self._victims_connections - (stage != "DOT")
+        self.journal.fault(f"{blow}: at SMTP {stage}", doubts=doubts(blow, at_risk))
         return _fault(before=lambda: os.kill(victim, SIGNALS[blow]))
 
     def _weather(self, stage):
