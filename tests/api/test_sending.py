@@ -14,7 +14,7 @@ from django.urls import resolve
 from django_idemmail import clock
 from django_idemmail.models import Domain, Email, Scope, Status
 from tests.api.support import LATER, RECEIPT, Api, created, refusal
-from tests.support.mail import deliver
+from tests.support.mail import DJANGO_SMTP, deliver
 
 
 def attachment(content, filename="a.bin", **fields):
@@ -55,6 +55,14 @@ def test_every_field_arrives(api, smtp):
     assert (answer["status"], answer["to"]) == ("accepted", everyone[:2])
     assert answer["ids"] == dict.fromkeys(everyone, answer["id"])
     assert api.get(f"/v2/emails/{answer['id']}").json()["meta"] == {"order": "1042"}
+
+
+@pytest.mark.parametrize("backend", ["django_idemmail.transports.smtp.EmailBackend", DJANGO_SMTP])
+def test_the_case_of_a_domain_makes_no_second_recipient(api, smtp, configure, backend):
+    configure(SERVICES=[{"BACKEND": backend, "OPTIONS": {"host": smtp.host, "port": smtp.port}}])
+    api.limit(credits=5)
+    created(api.send(to=["a@example.com", "a@EXAMPLE.com"], cc="A <a@Example.com>"))
+    assert ([one.recipients for one in smtp.received], api.credits) == ([["a@example.com"]], 4)
 
 
 def test_html_alone_is_the_body(api, smtp):

@@ -2,6 +2,7 @@ import asyncio
 import uuid
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from uuid import UUID
 
 import pytest
 from django.core import mail
@@ -45,19 +46,26 @@ def test_keys_are_case_sensitive_and_may_be_long(smtp):
     assert len(smtp.received) == 4
 
 
+@pytest.mark.parametrize("key", ["order:1/2", "účet č. 7 🎉", "'%\\", 0, 1042, UUID(int=7)])
+def test_any_printable_key_is_the_same_as_its_text(smtp, key):
+    assert not send(key=key).replayed
+    again = send(headers={"Idempotency-Key": str(key)})
+    assert (again.replayed, again.key, len(smtp.received)) == (True, str(key), 1)
+
+
 @pytest.mark.parametrize(
     ("key", "cause"),
     [
         ("", "has 0"),
         ("a" * 257, "has 257"),
-        ("a:b", "':'"),
         ("a\n", r"\\n"),
-        ("é", "é"),
-        (7, "int"),
+        ("a\u200b", "u200b"),
+        (True, "bool"),
+        (7.5, "float"),
     ],
 )
 def test_a_bad_key_names_the_rule(smtp, key, cause):
-    with pytest.raises(InvalidIdempotencyKey, match=f"1 to 256 characters.*{cause}"):
+    with pytest.raises(InvalidIdempotencyKey, match=f"1 to 256 printable characters.*{cause}"):
         message(key=key).send()
     assert not smtp.connections
     assert not Email.objects.exists()

@@ -33,6 +33,11 @@ def payload(provider, make_emailit):
     return send
 
 
+def test_an_address_is_given_once_whatever_the_case_of_its_domain(payload):
+    sent = payload(to=["a@example.com", "A@example.com"], cc=["Ann <a@EXAMPLE.com>"])
+    assert (sent["to"], "cc" in sent) == (["a@example.com", "A@example.com"], False)
+
+
 def test_every_field(payload):
     assert payload(
         "Účtenka",

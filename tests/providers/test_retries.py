@@ -1,3 +1,4 @@
+import re
 import time
 from uuid import UUID
 
@@ -29,6 +30,21 @@ def test_an_explicit_key_is_passed_on_outside_the_mail(provider, make_backend, g
     make_backend().send_messages([message(**given)])
     assert provider.keys == ["order-7"]
     assert b"order-7" not in provider.requests[0].body
+
+
+def test_a_key_that_a_service_cannot_take_goes_as_its_digest(
+    provider, make_emailit, make_frontmail
+):
+    keys = ["receipt:1042", "účet 🎉", "a ", "a", "účet 🎉"]
+    for backend in (make_frontmail(), make_emailit()):
+        assert [backend.send_messages([message(key=key)]) for key in keys] == [1] * 5
+    at_frontmail, at_emailit = provider.keys[:5], provider.keys[5:]
+    assert at_frontmail[0] == "receipt:1042"
+    assert all(re.fullmatch(r"[A-Za-z0-9_-]+", key) for key in [*at_frontmail[1:], *at_emailit])
+    assert len(set(at_frontmail)) == len(set(at_emailit)) == 4
+    make_frontmail().send_messages([message(key=key) for key in keys])
+    batch = provider.requests[-1].json["messages"]
+    assert [one["idempotency_key"] for one in batch] == at_frontmail
 
 
 def test_three_retries_with_full_jitter(provider, make_emailit, waits):

@@ -1,5 +1,6 @@
 """The key that a caller wrote out."""
 
+import hashlib
 import re
 from typing import Any
 from uuid import UUID
@@ -11,22 +12,43 @@ from django_idemmail.exceptions import InvalidIdempotencyKey
 from django_idemmail.message.capture import KEY_HEADER
 
 MAX_LENGTH = 256
-_FORBIDDEN = re.compile(r"[^A-Za-z0-9_-]")
+# What Emailit's protocol allows, and what a header carries unchanged.
+EMAILIT_FORM = re.compile(r"[A-Za-z0-9_-]+")
+HEADER_FORM = re.compile(r"[!-~]+(?: [!-~]+)*")
 
 
-def validate(key: Any) -> str:
-    if not isinstance(key, str | UUID | Promise):
-        problem = f"this one is of type {type(key).__name__}, not text or a UUID"
-    elif not 0 < len(text := str(key)) <= MAX_LENGTH:
+def validate(key: Any, *, longest: int = MAX_LENGTH) -> str:
+    if isinstance(key, bool) or not isinstance(key, str | int | UUID | Promise):
+        problem = f"this one is of type {type(key).__name__}, not text, an integer or a UUID"
+    elif not 0 < len(text := str(key)) <= longest:
         problem = f"this one has {len(text)}"
-    elif forbidden := _FORBIDDEN.search(text):
-        problem = f"this one contains {forbidden[0]!r}"
+    elif not text.isprintable():
+        problem = f"this one contains {next(one for one in text if not one.isprintable())!r}"
     else:
         return text
+    raise InvalidIdempotencyKey(
+        f"An idempotency key is 1 to {longest} printable characters; {problem}."
+    )
+
+
+def validate_for_emailit(key: str) -> str:
+    if forbidden := EMAILIT_FORM.sub("", key):
+        problem = f"this one contains {forbidden[0]!r}"
+    elif not 0 < len(key) <= MAX_LENGTH:
+        problem = f"this one has {len(key)}"
+    else:
+        return key
     raise InvalidIdempotencyKey(
         f"An idempotency key is 1 to {MAX_LENGTH} characters from A-Z, a-z, 0-9, '-' and '_'; "
         f"{problem}."
     )
+
+
+def fitted(key: str, form: re.Pattern[str] = HEADER_FORM, longest: int = MAX_LENGTH) -> str:
+    """The key itself if a service can take it, else its digest."""
+    if len(key) <= longest and form.fullmatch(key):
+        return key
+    return hashlib.sha256(key.encode()).hexdigest()
 
 
 def opted_out(message: EmailMessage) -> bool:

@@ -1,4 +1,5 @@
 import re
+from collections.abc import Iterable
 from email.utils import parseaddr
 from functools import lru_cache
 
@@ -38,3 +39,11 @@ def fold_domain(address: str) -> str:
     """Lower the case of the domain only: a local part may be case-sensitive."""
     local, at, domain = address.rpartition("@")
     return f"{local}@{domain.lower()}" if at else address
+
+
+def distinct(mailboxes: Iterable[str]) -> list[str]:
+    """Each once, as it was first written, whatever the case of its domain."""
+    found: dict[str, str] = {}
+    for one in mailboxes:
+        found.setdefault(fold_domain(one), one)
+    return list(found.values())

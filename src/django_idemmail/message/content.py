@@ -20,7 +20,7 @@ from uuid import UUID
 
 from django.core.mail import EmailMessage
 
-from django_idemmail.message.addresses import mailbox
+from django_idemmail.message.addresses import distinct, mailbox
 
 SMALLEST_PART = 64 * 1024
 LARGEST_DOCUMENT = 256 * 1024
@@ -105,7 +105,7 @@ class Content:
         return mailbox(self.from_email) if self.from_email else ""
 
     def mailboxes(self) -> list[str]:
-        return list(dict.fromkeys(map(mailbox, self.recipients)))
+        return distinct(map(mailbox, self.recipients))
 
     def dumps(self) -> bytes:
         """All of it in one piece."""

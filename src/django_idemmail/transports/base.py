@@ -13,7 +13,7 @@ from django.views.decorators.debug import sensitive_variables
 from django_idemmail.clock import HOUR
 from django_idemmail.conf import Retry, config, parse_retry
 from django_idemmail.exceptions import ConfigurationError, DeliveryError, raise_first
-from django_idemmail.keys.explicit import explicit_key
+from django_idemmail.keys.explicit import explicit_key, fitted
 from django_idemmail.message.capture import capture
 from django_idemmail.message.content import Content
 from django_idemmail.transports.attempt import Attempt, Envelope, Outcome
@@ -128,7 +128,8 @@ class TransportBackend(Transport, BaseEmailBackend):
 
     def _envelope(self, message: EmailMessage) -> Envelope:
         snapshot = capture(message)
-        envelope = Envelope(snapshot, explicit_key(message) or str(uuid4()), snapshot.mailboxes())
+        key = fitted(explicit_key(message) or str(uuid4()))
+        envelope = Envelope(snapshot, key, snapshot.mailboxes())
         envelope.validate()
         self.prepare(envelope)
         return envelope

@@ -7,7 +7,8 @@ from typing import Any
 from django.utils import timezone
 
 from django_idemmail.exceptions import UnsupportedMessage
-from django_idemmail.transports.attempt import Fault
+from django_idemmail.keys import explicit
+from django_idemmail.transports.attempt import Envelope, Fault
 from django_idemmail.transports.http.backend import Complaint, HTTPTransport, as_text
 from django_idemmail.transports.http.fields import Attachment, Fields, refuse
 from django_idemmail.transports.http.reply import Reply, seconds_to_wait
@@ -62,6 +63,9 @@ class EmailBackend(HTTPTransport):
             "tracking": {to: bool(given[name]) for name, to in _TRACKING.items() if name in given},
         }
         return {name: value for name, value in payload.items() if value}
+
+    def key_for(self, envelope: Envelope) -> str:
+        return explicit.fitted(envelope.key, explicit.EMAILIT_FORM)
 
     def complaint(self, reply: Reply) -> Complaint | None:
         data = reply.data

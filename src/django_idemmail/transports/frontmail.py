@@ -1,6 +1,5 @@
 """Frontmail's API, which sends stored templates and has no field for an address or a body."""
 
-import hashlib
 import json
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 from django.views.decorators.debug import sensitive_variables
 
 from django_idemmail.exceptions import ConfigurationError, DeliveryError, UnsupportedMessage
+from django_idemmail.keys import explicit
 from django_idemmail.transports.attempt import Envelope, Fault, Outcome
 from django_idemmail.transports.http.backend import Complaint, HTTPTransport, as_text
 from django_idemmail.transports.http.fields import Attachment, Fields, refuse
@@ -104,8 +104,7 @@ class EmailBackend(HTTPTransport):
         return {**addresses, "from": fields.from_email, **content, **merge_data}
 
     def key_for(self, envelope: Envelope) -> str:
-        key = envelope.key
-        return key if len(key) <= _LONGEST_KEY else hashlib.sha256(key.encode()).hexdigest()
+        return explicit.fitted(envelope.key, longest=_LONGEST_KEY)
 
     def complaint(self, reply: Reply) -> Complaint | None:
         if not isinstance(error := reply.data.get("error"), dict):

@@ -2,12 +2,13 @@
 
 import base64
 import mimetypes
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from django_idemmail.exceptions import UnsupportedMessage
 from django_idemmail.message import read
-from django_idemmail.message.addresses import mailbox
+from django_idemmail.message.addresses import fold_domain, mailbox
 from django_idemmail.message.capture import ANYMAIL_ATTRIBUTES
 from django_idemmail.message.content import Content
 
@@ -33,11 +34,14 @@ class Fields:
         self._content = content
         self.subject = content.subject or ""
         self.from_email = content.from_email or ""
-        self.to, self.cc, self.bcc, self.reply_to = (
-            list(filter(None, addresses))
-            for addresses in (content.to, content.cc, content.bcc, content.reply_to)
+        self.reply_to = list(filter(None, content.reply_to))
+        # A service sends and charges for each address that it is given, so none is given twice.
+        named: set[str] = set()
+        self.to, self.cc, self.bcc = (
+            list(_not_yet_named(addresses, named))
+            for addresses in (content.to, content.cc, content.bcc)
         )
-        if set(map(mailbox, [*self.to, *self.cc, *self.bcc])) != set(content.mailboxes()):
+        if named != set(map(fold_domain, content.mailboxes())):
             raise refuse("recipients other than those in to, cc and bcc")
         self.headers: dict[str, str] = {}
         for name, value in content.headers.items():
@@ -76,6 +80,13 @@ class Fields:
 
 
 _DICTS = ("esp_extra", "merge_global_data", "metadata")
+
+
+def _not_yet_named(addresses: list[str], named: set[str]) -> Iterator[str]:
+    for address in filter(None, addresses):
+        if (folded := fold_domain(mailbox(address))) not in named:
+            named.add(folded)
+            yield address
 
 
 def _bodies(content: Content) -> dict[str, str]:

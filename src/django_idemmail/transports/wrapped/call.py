@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from django_idemmail.exceptions import is_interruption
+from django_idemmail.message.addresses import distinct
 from django_idemmail.transports.attempt import Attempt, Envelope, Fault, Outcome, Verdict
 from django_idemmail.transports.errors import sending_outcome
 from django_idemmail.transports.replies import SMTPReply, smtp_acceptance
@@ -100,7 +101,7 @@ class _Line:
         self.used = True
         given = [to_addrs] if isinstance(to_addrs, str) else to_addrs
         # Django 5.2 passes names too.
-        mailboxes = list(dict.fromkeys(smtplib.quoteaddr(one)[1:-1] for one in given))
+        mailboxes = distinct(smtplib.quoteaddr(one)[1:-1] for one in given)
         if self._envelope.is_partial:
             mailboxes = [one for one in self._envelope.recipients if one in mailboxes]
         asked, unasked = self._envelope.portion(mailboxes)
