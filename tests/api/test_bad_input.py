@@ -8,7 +8,7 @@ from django.test import Client
 from django.views.debug import ExceptionReporter
 
 from django_idemmail.models import Email, IdempotencyKey
-from tests.api.support import RECEIPT, created, parcel, refusal
+from tests.api.support import LATER, RECEIPT, created, parcel, refusal
 
 INJECTED = "a\r\nBcc: eve@example.com"
 FILE = {"filename": "a.pdf", "content": "aGk="}
@@ -82,7 +82,7 @@ def test_a_bad_field_is_named(api, untouched, fields, cause):
     [
         (b'{"to": }', "line 1 column 8"),
         (b'{"to": "\xe9"}', "UTF-8"),
-        (b"[]", "JSON object"),
+        (b"[{}]", "JSON object"),
         (b'{"to": "a", "to": "b"}', "'to' twice"),
         (b'{"text": "\\u0000"}', "text: Text cannot hold NUL"),
         (b'{"meta": {"\\ud83d": 1}}', "meta: Text cannot hold"),
@@ -109,6 +109,23 @@ def test_size_limits(api, untouched):
         "/v1/send", "{}", "application/json", CONTENT_LENGTH=str(2**30), headers=api.headers
     )
     assert refusal(unread) == (413, "payload_too_large")
+
+
+def test_no_route_ignores_a_field_or_a_parameter(api):
+    path = api.sent(scheduled_at=LATER)
+    for response in [
+        api.post("/v2/emails?colour=red", RECEIPT),
+        api.post(f"{path}/cancel", {"colour": "red"}),
+        api.post(path, {"scheduled_at": LATER, "colour": "red"}),
+        api.get(f"{path}?colour=red"),
+        api.get("/v1/templates?colour=red"),
+        api.send_parcel(colour="red"),
+        api.post("/v1/send-batch", {"messages": [parcel()], "colour": "red"}),
+    ]:
+        assert response.status_code == 400
+        assert "colour: There is no such field." in response.content.decode()
+    assert Email.objects.get().status == "scheduled"
+    assert api.post(f"{path}/cancel", b"[]").status_code == 200
 
 
 def test_unknown_routes_and_methods_answer_in_the_protocols_shape(api):

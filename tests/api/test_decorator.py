@@ -94,10 +94,31 @@ def test_an_anonymous_key_must_be_hard_to_guess(db):
     assert runs() == 1
 
 
+@pytest.mark.parametrize(
+    ("quoted", "bare"),
+    [('"order:1/2"', "order:1/2"), (r'"a \"b\" \\"', 'a "b" \\'), ('"č"', "č")],
+)
+def test_any_printable_key_works_in_the_drafts_form_and_bare(db, quoted, bare):
+    first, second = (post(key=key.encode().decode("latin-1")) for key in (quoted, bare))
+    assert (first.status_code, second.content, runs()) == (201, first.content, 1)
+    assert IdempotencyKey.objects.get().label == bare
+
+
+@pytest.mark.parametrize("key", ['""', '"a', '"a", "b"', '"a";x=1', "\xe9", "k" * 257])
+def test_a_key_that_cannot_be_read_is_refused(db, key):
+    assert (post(key=key).status_code, runs()) == (400, 0)
+
+
+def test_a_space_in_a_key_reaches_nobody_elses_response(db):
+    post("/strict", key="k", x_tenant="a scope:b")
+    post("/strict", key="k scope:a", x_tenant="b")
+    assert runs() == 2
+
+
 def test_requests_without_a_key(db, client):
     assert [post(key=None).status_code, post(key=None).status_code] == [201, 201]
     assert client.get("/method", headers={"Idempotency-Key": "k"}).status_code == 201
-    assert [post("/strict", key=None).status_code, post(key="a b").status_code] == [400, 400]
+    assert [post("/strict", key=None).status_code, post(key="a\tb").status_code] == [400, 400]
     assert (runs(), IdempotencyKey.objects.count()) == (3, 0)
 
 

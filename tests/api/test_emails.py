@@ -121,6 +121,6 @@ def test_a_forward_drops_none_of_two_comments(api):
 def test_a_sending_key_manages_only_what_it_sent(api):
     sender = Api(api.workspace, scope=Scope.SENDING)
     own, other = sender.sent(scheduled_at=LATER), api.sent(scheduled_at=LATER)
-    for action in ("forward", "cancel"):
-        assert sender.post(f"{other}/{action}", BOB).status_code == 404
-        assert sender.post(f"{own}/{action}", BOB).status_code in (200, 201)
+    for action, body in (("forward", BOB), ("cancel", b"")):
+        assert sender.post(f"{other}/{action}", body).status_code == 404
+        assert sender.post(f"{own}/{action}", body).status_code in (200, 201)

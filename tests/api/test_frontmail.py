@@ -6,6 +6,7 @@ import pytest
 
 from django_idemmail.models import Email, IdempotencyKey
 from tests.api.support import hold, parcel, refusal
+from tests.support.mail import smtp_service
 
 
 def keyed(*numbers):
@@ -22,7 +23,7 @@ def test_a_send_takes_what_the_sdks_give(api, smtp):
     template = api.add_template(alias="tpl_Old", from_email="", html="<b>{{parcel}}</b>")
     file = {"filename": "a.pdf", "content_type": "application/pdf", "content_base64": "aGk="}
     for name in ("tpl_Old", template.public_id, f"tpl_{template.pk.hex}"):
-        more = {"attachments": [file], "service_id": "svc_1", "locale": "de-AT"}
+        more = {"attachments": [file], "service_id": "svc_smtp", "locale": "de-AT"}
         assert api.send_parcel(number="<7>", template_id=name, **more).status_code == 202
     message = smtp.received[2].message
     assert message["From"] == "shop@example.com"
@@ -56,6 +57,16 @@ def test_a_blank_email_is_refused_and_costs_nothing(api, parts):
     assert refusal(api.send_parcel(template_id="blank")) == (422, "template_render_failed")
     assert codes(api.batch([parcel(template_id="blank")])) == ["template_render_failed"]
     assert (api.credits, Email.objects.count()) == (1, 0)
+
+
+def test_a_service_that_would_not_be_used_cannot_be_asked_for(api, smtp, configure):
+    configure(SERVICES=[smtp_service(smtp, "main"), smtp_service(smtp, "backup")])
+    assert refusal(api.send_parcel(service_id="svc_1")) == (404, "service_not_found")
+    assert refusal(api.send_parcel(service_id="svc_backup"))[0] == 422
+    sent = api.send_parcel(service_id="svc_main").json()
+    path = f"/v1/messages/{sent['message_id']}?token="
+    assert api.get(path + sent["status_token"]).json()["service_id"] == "svc_main"
+    assert (api.get(path + "st_1").status_code, len(smtp.received)) == (404, 1)
 
 
 def test_a_full_batch_is_sent_once_in_few_statements(

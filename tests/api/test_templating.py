@@ -138,3 +138,17 @@ def test_the_api_renders_conditions(api, smtp):
     created(api.send(template="hi", text=None))
     created(api.send(text=text, variables={"vip": True, "name": "Ann"}))
     assert [one.message.get_content().strip() for one in smtp.received] == ["Hello", "Dear Ann"]
+
+
+def test_a_templates_reply_to_is_sent_unless_the_request_has_its_own(api, smtp):
+    stored = api.post("/v2/templates/parcel", {"reply_to": ["Help <help@example.com>", "{{rep}}"]})
+    assert stored.json()["reply_to"] == "Help <help@example.com>, {{rep}}"
+    values = {"email": "ann@example.com", "parcel": 7, "rep": "cy@example.com"}
+    api.send_parcel(template_params=values)
+    api.send(template="parcel", variables=values)
+    api.send(template="parcel", reply_to="di@example.com")
+    assert [one.message["Reply-To"] for one in smtp.received] == [
+        *["Help <help@example.com>, cy@example.com"] * 2,
+        "di@example.com",
+    ]
+    assert api.post("/v2/templates/parcel", {"reply_to": "help"}).status_code == 400

@@ -51,5 +51,6 @@ urlpatterns = [
     path("method", Method.as_view()),
     path("function", api_view(["POST"])(idempotent(work))),
     path("strict", api_view(["POST"])(idempotent(required=True, scope=tenant)(work))),
+    path("unread", api_view(["POST"])(idempotent(lambda request: Response(status=201)))),
     path("", include("django_idemmail.urls")),
 ]

@@ -74,17 +74,6 @@ class Attachment:
         return part
 
 
-def fill(parts: Mapping[str, str], variables: Mapping[str, Any]) -> templating.Filled:
-    try:
-        filled = templating.fill(parts, variables)
-    except templating.TemplateError as error:
-        raise unfillable(error) from None
-    if len(filled.to) > address_lists.MOST_ADDRESSES:
-        problem = f"to: A field may have {address_lists.MOST_ADDRESSES} addresses."
-        raise ApiError(Cause.INVALID_RECIPIENT, problem)
-    return filled
-
-
 def message_of(
     subject: str, text: str, html: str, attachments: Sequence[Attachment] = (), **fields: Any
 ) -> tuple[EmailMultiAlternatives, list[StoredAttachment | Mime]]:
@@ -112,6 +101,7 @@ class Composer:
         self._db, self._api_key, self._source = db, api_key, source
         self._route = route_for(our_mailers()[0])
         self._templates: dict[str, Template | None] = {}
+        self._room = LARGEST_MESSAGE
 
     def template(self, name: str) -> Template:
         """By its id, in either protocol's form, or by its alias."""
@@ -123,6 +113,26 @@ class Composer:
         if template := self._templates[name]:
             return template
         raise ApiError(Cause.NO_TEMPLATE, f"This workspace has no template {name[:200]!r}.")
+
+    def fill(self, parts: Mapping[str, str], variables: Mapping[str, Any]) -> templating.Filled:
+        """A batch's messages share one limit, as a small request can ask for any amount of text."""
+        try:
+            filled = templating.fill(parts, variables, room=self._room)
+        except templating.TemplateError as error:
+            raise unfillable(error) from None
+        self._room -= len(filled.html) + len(filled.text)
+        most = address_lists.MOST_ADDRESSES
+        for name, cause in (("to", Cause.INVALID_RECIPIENT), ("reply_to", Cause.UNRENDERABLE)):
+            if len(getattr(filled, name)) > most:
+                raise ApiError(cause, f"{name}: A field may have {most} addresses.")
+        return filled
+
+    def check_service(self, name: str) -> None:
+        """Mail goes to the first of SERVICES, so no other can be asked for."""
+        first = self._route.services[0].name
+        if name != first:
+            cause = Cause.BACKUP_SERVICE if self._route.named(name) else Cause.NO_SERVICE
+            raise ApiError(cause, f"service_id: Leave it out, or use 'svc_{first}'.")
 
     def outgoing(
         self,

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import logging
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, overload
@@ -18,6 +19,7 @@ from rest_framework.exceptions import APIException
 from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 
+from django_idemmail.api import wire
 from django_idemmail.api.view_key import ViewKey
 from django_idemmail.database import Database
 from django_idemmail.exceptions import (
@@ -36,6 +38,8 @@ ScopeFunction = Callable[[Request], object]
 
 # Nothing else tells anonymous clients apart, so a key like "1" would fetch a stranger's response.
 SHORTEST_ANONYMOUS_KEY = 32
+# A string of RFC 8941, as the IETF's draft has it.
+_QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
 _MISPLACED = "@idempotent goes on a method of a DRF view, or on a function below @api_view."
 
 
@@ -83,7 +87,7 @@ def idempotent(
         if request is None:
             raise TypeError(_MISPLACED)
         http = request._request
-        header = http.META.get("HTTP_IDEMPOTENCY_KEY")
+        header = wire.key_header(http)
         if http.method in SAFE_METHODS or (header is None and not required):
             return view(*args, **kwargs)
         return _once(request, _key(request, header, scope), lambda: view(*args, **kwargs))
@@ -95,7 +99,7 @@ def _key(request: Request, header: str | None, scope: ScopeFunction | None) -> K
     if header is None:
         raise InvalidKey("This request needs an Idempotency-Key header.")
     try:
-        text = explicit.validate(header.removeprefix('"').removesuffix('"'))  # The IETF's form.
+        text = explicit.validate(_unquoted(header))
     except InvalidIdempotencyKey as error:
         raise InvalidKey(str(error)) from None
     owner = _owner(request, scope)
@@ -104,8 +108,17 @@ def _key(request: Request, header: str | None, scope: ScopeFunction | None) -> K
             f"Without a login, an idempotency key needs at least {SHORTEST_ANONYMOUS_KEY} "
             "random characters. Use a UUID."
         )
-    digest = hashlib.sha256(f"view {text} {owner}".encode(errors="surrogatepass")).digest()
+    word = text.replace(" ", "\n")  # So that no part of a key can pass for its owner.
+    digest = hashlib.sha256(f"view {word} {owner}".encode(errors="surrogatepass")).digest()
     return Key(UUID(bytes=digest[:16], version=5), KeyKind.EXPLICIT, text)
+
+
+def _unquoted(header: str) -> str:
+    if not header.startswith('"'):
+        return header
+    if not (quoted := _QUOTED.fullmatch(header)):
+        raise InvalidKey('A quoted key is one string, with a backslash before each " and \\ in it.')
+    return re.sub(r"\\(.)", r"\1", quoted[1])
 
 
 def _owner(request: Request, scope: ScopeFunction | None) -> str:
@@ -128,8 +141,7 @@ def _owner(request: Request, scope: ScopeFunction | None) -> str:
 def _request_hash(request: Request) -> str:
     http = request._request
     target = (http.method, http.path, http.META.get("QUERY_STRING", ""))
-    described = _ENCODER.encode([target, _content(request)])
-    return hashlib.sha256(described.encode()).hexdigest()[:32]
+    return wire.request_hash(target, _content(request), default=_plain)
 
 
 def _content(request: Request) -> Any:
@@ -139,7 +151,8 @@ def _content(request: Request) -> Any:
         with suppress(RawPostDataException, RequestDataTooBig):
             body = http.body  # Unlike `request.data`, it leaves the view both ways to read.
             with suppress(ValueError, RecursionError):
-                return ["parsed", _DECODER.decode(body.decode())]
+                if not wire.has_too_many_values(text := body.decode()):
+                    return ["parsed", _DECODER.decode(text)]
             return ["raw", body]
     data = request.data
     return ["parsed", dict(data.lists()) if isinstance(data, MultiValueDict) else data]
@@ -155,7 +168,6 @@ def _plain(value: Any) -> str:
     return hashlib.sha256(value).hexdigest() if isinstance(value, bytes) else str(value)
 
 
-_ENCODER = json.JSONEncoder(sort_keys=True, default=_plain)
 _DECODER = json.JSONDecoder(parse_float=lambda text: ["float", text])  # No digit is rounded off.
 
 

@@ -2,7 +2,7 @@
 
 import math
 from enum import Enum
-from typing import Any, NoReturn
+from typing import Any
 
 from django_idemmail import clock, exceptions, templating
 from django_idemmail.accept.allowance import LimitReached, OutOfCredits, seconds_left
@@ -25,6 +25,7 @@ class Cause(Enum):
     NOT_FOUND = 404, "Not Found", 404, "not_found"
     NO_EMAIL = 404, "Email not found", 404, "message_not_found"
     NO_TEMPLATE = 404, "Template not found", 404, "template_not_found"
+    NO_SERVICE = 404, "Not Found", 404, "service_not_found"
     WRONG_METHOD = 405, "Method Not Allowed", 405, "bad_request"
     CONFLICT = 409, "Conflict", 409, "conflict"
     KEY_CONFLICT = 409, "Conflict", 409, "idempotency_conflict"
@@ -33,6 +34,7 @@ class Cause(Enum):
     TOO_LARGE = 413, "Message too large", 413, "payload_too_large"
     FOREIGN_DOMAIN = 422, "Domain not verified", 403, "forbidden"
     BLOCKED = 422, "Recipient blocked", 403, "recipient_blocked"
+    BACKUP_SERVICE = 422, "Unprocessable Entity", 422, "service_unavailable_for_template"
     WRONG_STATE = 422, "Unprocessable Entity", 409, "conflict"
     RATE_LIMIT = 429, "Rate limit exceeded", 429, "rate_limited"
     DAILY_LIMIT = 429, "Daily limit exceeded", 429, "rate_limited"
@@ -61,9 +63,6 @@ class ApiError(exceptions.IdemmailError):
 
     def __str__(self) -> str:
         return " ".join(self.problems)
-
-    def throw(self) -> NoReturn:
-        raise self
 
 
 _CAUSES: dict[type[Exception], Cause] = {
@@ -94,6 +93,13 @@ def explain(error: Exception) -> ApiError | None:
         return ApiError(Cause.IN_PROGRESS, str(error), retry_after=1)
     cause = _CAUSES.get(type(error))
     return ApiError(cause, str(error)) if cause else None
+
+
+def drop_frames(error: BaseException) -> None:
+    """Their variables hold the request's body, in a cycle that would outlast the request."""
+    link: BaseException | None = error
+    while link:
+        link.__traceback__, link = None, link.__context__
 
 
 def unfillable(error: templating.TemplateError) -> ApiError:

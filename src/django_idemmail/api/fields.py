@@ -80,6 +80,17 @@ class Addresses(serializers.Field):
         return found
 
 
+class AddressesToFill(Line):
+    """A list, or a string with commas, that may hold variables. Its template checks it."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(max_length=2000, **options)
+
+    def to_internal_value(self, data: Any) -> Any:
+        is_list = isinstance(data, list) and all(isinstance(one, str) for one in data)
+        return super().to_internal_value(", ".join(data) if is_list else data)
+
+
 class MediaType(Line):
     def to_internal_value(self, data: Any) -> Any:
         if not _MEDIA_TYPE.fullmatch(text := super().to_internal_value(data).strip()):

@@ -24,6 +24,7 @@ from django_idemmail.models import Domain
 _ADDRESS = answers.TEXT | {"example": "Ann Lee <ann@example.com>"}
 _ADDRESS_LIST = answers.list_of(_ADDRESS) | {"maxItems": address_lists.MOST_ADDRESSES}
 extend_schema_field({"oneOf": [_ADDRESS, _ADDRESS_LIST]})(fields.Addresses)
+extend_schema_field({"oneOf": [_ADDRESS, _ADDRESS_LIST]})(fields.AddressesToFill)
 extend_schema_field(answers.TEXT | {"format": "byte"})(fields.Base64)
 extend_schema_field({"description": "Refused unless it is empty or off."})(fields.Unsupported)
 
@@ -106,7 +107,7 @@ _OPERATIONS: dict[type, dict[str, _Operation]] = {
         "send_batch": _Operation(answers.BATCH, body=BatchBody, key=_FRONTMAIL_KEY),
     },
     reading.MessageViewSet: {
-        "retrieve": _Operation(answers.MESSAGE),
+        "retrieve": _Operation(answers.MESSAGE, query=[reading.MessageQuery]),
         "history": _Operation(answers.HISTORY, query=[reading.HistoryQuery]),
     },
     reading.TemplateViewSet: {

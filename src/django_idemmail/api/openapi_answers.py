@@ -88,6 +88,7 @@ RESOURCES = {
         alias=TEXT,
         from_=TEXT,
         to=TEXT,
+        reply_to=TEXT,
         subject=TEXT,
         html=TEXT,
         text=TEXT,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from email.errors import MessageError
+from typing import Self
 
 from django.db import Error
 
@@ -14,17 +15,18 @@ from django_idemmail import clock
 from django_idemmail.accept import intake
 from django_idemmail.accept.allowance import Allowance
 from django_idemmail.accept.outgoing import Outgoing
-from django_idemmail.api.errors import ApiError, Cause
+from django_idemmail.api.errors import ApiError, Cause, drop_frames
 from django_idemmail.api.wire import LARGEST_MESSAGE
 from django_idemmail.conf import config
 from django_idemmail.database import Database
-from django_idemmail.delivery import repeats
+from django_idemmail.delivery import repeats, unsubscribed
 from django_idemmail.delivery.claims import Claim, Holder
 from django_idemmail.exceptions import (
     IdemmailError,
     IdempotencyConflict,
     IdempotencyInProgress,
     IdempotencyUnavailable,
+    RecipientBlocked,
     UnsupportedMessage,
 )
 from django_idemmail.keys.derive import Key
@@ -56,6 +58,16 @@ class Item:
     replayed: bool = False
     differs: bool = False
 
+    @classmethod
+    def refused(cls, key: str | None, error: IdemmailError) -> Self:
+        """One that cannot be read, and so is refused unless its key replays."""
+        drop_frames(error)
+
+        def build() -> Outgoing:
+            raise error
+
+        return cls(key, "", build)
+
 
 class Sender:
     def __init__(self, db: Database, protocol: Protocol, allowance: Allowance) -> None:
@@ -78,7 +90,11 @@ class Sender:
                 if not answers[item]:
                     new[item] = self._build(item, claim.keys)
             except IdemmailError as refusal:
+                drop_frames(refusal)
                 answers[item] = refusal
+        for item, blocked in self._leave_out_unsubscribed(new):
+            answers[item] = blocked
+            del new[item]
         if new:
             answers.update(
                 zip(new, intake.accept(db, [*new.values()], self.allowance), strict=True)
@@ -88,6 +104,7 @@ class Sender:
                 if answer:
                     self._replay_or_refuse(item, answer)
             except IdemmailError as refusal:
+                drop_frames(refusal)
                 item.refusal = refusal
         return [one.email for item, one in new.items() if not answers[item]]
 
@@ -109,6 +126,19 @@ class Sender:
             raise ApiError(Cause.TOO_LARGE, "The emails of one batch may have 40 MB in all.")
         self._size += outgoing.email.size
         return outgoing
+
+    def _leave_out_unsubscribed(
+        self, new: dict[Item, Outgoing]
+    ) -> list[tuple[Item, RecipientBlocked]]:
+        """Return those that have no recipient left."""
+        everyone = (box for one in new.values() for box in one.envelope.recipients)
+        gone, blocked = unsubscribed.among(self.db, self.allowance.workspace.pk, everyone), []
+        for item, one in new.items():
+            try:
+                unsubscribed.leave_out(one.email, one.envelope, gone)
+            except RecipientBlocked as refusal:
+                blocked.append((item, refusal))
+        return blocked
 
     def _replay_or_refuse(self, item: Item, answer: Holder | Exception) -> None:
         if isinstance(answer, Holder):

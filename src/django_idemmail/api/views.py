@@ -17,10 +17,10 @@ from rest_framework.viewsets import ViewSet
 
 from django_idemmail import clock
 from django_idemmail.accept.allowance import Allowance, seconds_left
-from django_idemmail.api import wire
+from django_idemmail.api import fields, wire
 from django_idemmail.api.authentication import authenticate
 from django_idemmail.api.compose import Composer
-from django_idemmail.api.errors import ApiError, Cause, explain
+from django_idemmail.api.errors import ApiError, Cause, drop_frames, explain
 from django_idemmail.api.sending import Item, Protocol, Sender
 from django_idemmail.database import Database
 from django_idemmail.delivery import handoff
@@ -55,6 +55,9 @@ class ProtocolViewSet(ViewSet):
     protocol: ClassVar[Protocol]
     sending_actions: ClassVar[tuple[str, ...]] = ()
     """Those that a `sending` key may use."""
+    body_actions: ClassVar[tuple[str, ...]] = ("create", "update")
+    query_actions: ClassVar[tuple[str, ...]] = ("list",)
+    """Those that read a body, and a query string. The others refuse every field there."""
 
     authentication_classes = permission_classes = throttle_classes = parser_classes = ()
     renderer_classes = ()
@@ -86,6 +89,10 @@ class ProtocolViewSet(ViewSet):
             raise MethodNotAllowed(request.method)
         if self.api_key.scope != Scope.FULL and self.action not in self.sending_actions:
             raise ApiError(Cause.FORBIDDEN, "This needs an API key with the scope 'full'.")
+        if self.action not in self.query_actions:
+            fields.validated(fields.Body, fields.single_values(request.query_params))
+        if self.action not in self.body_actions:
+            fields.validated(fields.Body, self.body())
 
     def refusal(self, error: ApiError) -> Answer:
         """The error in this protocol's shape."""
@@ -110,6 +117,8 @@ class ProtocolViewSet(ViewSet):
             level="error" if ours else "warning",
             exception=exc if ours else None,
         )
+        if not ours:
+            drop_frames(exc)
         return answer
 
     def _explain(self, exc: Exception) -> ApiError:

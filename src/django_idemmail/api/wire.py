@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from itertools import accumulate, islice
 from typing import Any
@@ -43,10 +43,13 @@ def dumps(data: Any) -> bytes:
     return json.dumps(data, separators=(",", ":")).encode()
 
 
-def request_hash(*values: Any) -> str:
-    """The same for JSON that differs only in spacing and in the order of names."""
+def request_hash(*values: Any, default: Callable[[Any], str] | None = None) -> str:
+    """The same for JSON that differs only in spacing and in the order of names.
+
+    `default` gives the text of a value that has no form in JSON.
+    """
     digest = hashlib.sha256()
-    for piece in _pieces(values):
+    for piece in _pieces(values, default):
         digest.update(piece.encode())
     return digest.hexdigest()[:32]
 
@@ -56,19 +59,19 @@ def is_longer(data: Any, size: int) -> bool:
     return any(length > size for length in accumulate(map(len, _pieces(data))))
 
 
-def _pieces(data: Any) -> Iterator[str]:
+def _pieces(data: Any, default: Callable[[Any], str] | None = None) -> Iterator[str]:
     """`json.dumps(data, sort_keys=True)`, in pieces, as escapes make a text far longer."""
     if isinstance(data, dict):
         yield "{"
         for index, name in enumerate(sorted(data)):
             yield f"{', ' if index else ''}{json.dumps(name)}: "
-            yield from _pieces(data[name])
+            yield from _pieces(data[name], default)
         yield "}"
     elif isinstance(data, list | tuple):
         yield "["
         for index, item in enumerate(data):
             yield ", " if index else ""
-            yield from _pieces(item)
+            yield from _pieces(item, default)
         yield "]"
     elif isinstance(data, str) and len(data) > _PIECE:
         yield '"'
@@ -76,7 +79,8 @@ def _pieces(data: Any) -> Iterator[str]:
             yield json.dumps(data[start : start + _PIECE])[1:-1]
         yield '"'
     else:
-        yield json.dumps(data)
+        plain = isinstance(data, str | int | float | None)  # Spares building an encoder for each.
+        yield json.dumps(data, default=None if plain else default)
 
 
 def timestamp(moment: datetime | None) -> str | None:
@@ -88,6 +92,13 @@ def timestamp(moment: datetime | None) -> str | None:
 def uuid_in(public_id: str, *prefixes: str) -> UUID | None:
     match = _PUBLIC_ID.fullmatch(public_id)
     return UUID(match[2]) if match and match[1] in prefixes else None
+
+
+def key_header(request: HttpRequest) -> str | None:
+    """Servers read a header as Latin-1, but a key is UTF-8, as it is in JSON."""
+    if (header := request.META.get("HTTP_IDEMPOTENCY_KEY")) is None:
+        return None
+    return str(header.encode("latin-1", "backslashreplace").decode(errors="surrogateescape"))
 
 
 def read_object(request: HttpRequest) -> dict[str, Any]:
@@ -103,6 +114,8 @@ def read_object(request: HttpRequest) -> dict[str, Any]:
         raise ApiError(Cause.MALFORMED, _TOO_DEEP) from None
     except ValueError as error:
         raise ApiError(Cause.MALFORMED, f"The body is not valid JSON in UTF-8: {error}.") from None
+    if data == []:  # PHP writes an empty object so.
+        return {}
     if not isinstance(data, dict):
         raise ApiError(Cause.MALFORMED, "The body must be a JSON object.")
     _check_values(data)

@@ -7,7 +7,7 @@ from django.db import Error
 
 from django_idemmail import clock
 from django_idemmail.conf import Retry, config
-from django_idemmail.delivery import lapses
+from django_idemmail.delivery import lapses, unsubscribed
 from django_idemmail.delivery.services import Route, Service
 from django_idemmail.delivery.states import State
 from django_idemmail.exceptions import DeliveryError, is_interruption
@@ -112,7 +112,9 @@ class Job:
         refused = {
             mailbox: reply
             for mailbox, reply in (email.refused or {}).items()
-            if not accepted or (email.pending is not None and mailbox not in email.pending)
+            if not accepted
+            or reply == unsubscribed.REPLY
+            or (email.pending is not None and mailbox not in email.pending)
         }
         for mailbox, (code, text) in outcome.refused.items():
             refused[storable(mailbox)] = [code, storable(text)]

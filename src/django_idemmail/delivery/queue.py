@@ -15,7 +15,15 @@ from django.views.decorators.debug import sensitive_variables
 from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Database, backlog
-from django_idemmail.delivery import block_list, lapses, outages, repeats, reports, storage
+from django_idemmail.delivery import (
+    block_list,
+    lapses,
+    outages,
+    repeats,
+    reports,
+    storage,
+    unsubscribed,
+)
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.nesting import sending
 from django_idemmail.delivery.runner import Runner
@@ -187,6 +195,7 @@ def _open(db: Database, email: Email) -> Envelope:
         if isinstance(error, Error) or is_interruption(error):
             raise
         raise ValueError(f"The stored email cannot be rebuilt: {error}") from error
+    unsubscribed.leave_out_of_queued(db, email, envelope)
     block_list.check(envelope.recipients)
     return envelope
 

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -28,7 +30,14 @@ class Contact(Resource):
     first_name = models.CharField(_("first name"), max_length=200, blank=True)
     last_name = models.CharField(_("last name"), max_length=200, blank=True)
     custom_fields = models.JSONField(_("custom fields"), default=dict, blank=True)
-    unsubscribed = models.BooleanField(_("unsubscribed"), default=False)
+    unsubscribed = models.BooleanField(
+        _("unsubscribed"),
+        default=False,
+        help_text=_(
+            "Gets no mail that this workspace sends through the API, not even receipts. "
+            "Mail that the site itself sends is not affected."
+        ),
+    )
     audiences = models.ManyToManyField(
         Audience, blank=True, related_name="contacts", verbose_name=_("audiences")
     )
@@ -42,6 +51,10 @@ class Contact(Resource):
 
     def __str__(self) -> str:
         return self.email
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self.email = self.email.lower()  # Recipients are looked up in this form.
+        super().save(*args, **kwargs)
 
     def clean(self) -> None:
         self.email = self.email.lower()

@@ -13,12 +13,23 @@ def canonical_domain(name: str) -> str:
     return punycode(name.strip().removesuffix(".").lower())
 
 
+def unicode_domain(name: str) -> str:
+    try:
+        return name.encode().decode("idna")
+    except UnicodeError:  # Python knows only IDNA 2003.
+        return name
+
+
 class Domain(Resource):
     """A workspace that has domains may send only from them."""
 
     id_prefix = "dom"
 
-    name = models.CharField(_("name"), max_length=_LONGEST, help_text=_("Such as example.com."))
+    name = models.CharField(
+        _("name"),
+        max_length=_LONGEST,
+        help_text=_("Such as example.com. Its DNS records are not checked."),
+    )
 
     class Meta:
         verbose_name = _("domain")
@@ -29,13 +40,6 @@ class Domain(Resource):
 
     def __str__(self) -> str:
         return self.name
-
-    @property
-    def unicode_name(self) -> str:
-        try:
-            return self.name.encode().decode("idna")
-        except UnicodeError:  # Python knows only IDNA 2003.
-            return self.name
 
     def clean(self) -> None:
         if not self.name:

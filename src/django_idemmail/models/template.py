@@ -26,6 +26,14 @@ class Template(Resource):
         blank=True,
         help_text=_("Such as {{name}} <{{email}}>. Frontmail's protocol needs it."),
     )
+    reply_to = models.CharField(
+        _("reply to"),
+        max_length=2000,
+        blank=True,
+        db_default="",
+        default="",
+        help_text=_("Addresses, with commas between."),
+    )
     subject = models.CharField(_("subject"), max_length=998, blank=True)
     html = models.TextField(_("HTML"), blank=True)
     text = models.TextField(_("text"), blank=True)

@@ -18,9 +18,10 @@ from django_idemmail.templating.errors import (
 )
 from django_idemmail.templating.syntax import BRACES, choose_branches, read_tag
 
-PARTS = ("from_email", "to", "subject", "html", "text")
+PARTS = ("from_email", "to", "reply_to", "subject", "html", "text")
 LONGEST_RESULT = 40 * 1024 * 1024
 
+_HEADER_ROOM = 2**20
 _PIECE = 2**16
 # Stands in for a placeholder while an address list is split.
 _MARKER = re.compile(r"idemmail-variable-(\d+)-(?:@whole\.invalid)?")
@@ -30,18 +31,29 @@ _MARKER = re.compile(r"idemmail-variable-(\d+)-(?:@whole\.invalid)?")
 class Filled:
     from_email: str
     to: list[str]
+    reply_to: list[str]
     subject: str
     html: str
     text: str
 
 
-def fill(parts: Mapping[str, str], variables: Mapping[str, Any]) -> Filled:
-    """Fill those of `PARTS` that are given. Raises `TemplateError`."""
+def fill(
+    parts: Mapping[str, str], variables: Mapping[str, Any], *, room: int = LONGEST_RESULT
+) -> Filled:
+    """Fill those of `PARTS` that are given, with `room` characters for `html` and `text` together.
+
+    Raises `TemplateError`.
+    """
     filled: dict[str, Any] = {}
     for part in PARTS:
         try:
             source = choose_branches(parts.get(part) or "", partial(_holds, variables))
-            filled[part] = _FILLERS[part](source, variables)
+            if part in _HEADERS:
+                filled[part] = _HEADERS[part](source, variables)
+            else:
+                escape = html.escape if part == "html" else str
+                filled[part] = _substitute(source, variables, escape, room)
+                room -= len(filled[part])
         except TemplateError as error:
             error.part = part
             raise
@@ -57,7 +69,7 @@ def check(part: str, source: str) -> None:
 def _check_branch(part: str, source: str) -> None:
     if part == "subject":
         _one_line(source, TemplateError)
-    elif part in ("from_email", "to"):
+    elif part in ("from_email", "to", "reply_to"):
         entries = _address_entries(source)
         if part == "from_email" and len(entries) > 1:
             raise InvalidAddress("An email has one sender.")
@@ -107,18 +119,23 @@ def _text_for(
 
 
 def _substitute(
-    source: str, variables: Mapping[str, Any], escape: Callable[[str], str] = str
+    source: str,
+    variables: Mapping[str, Any],
+    escape: Callable[[str], str] = str,
+    room: int = _HEADER_ROOM,
 ) -> str:
-    length = len(source)
+    too_long = f"Once filled, it is longer than the {room} characters that there is room for."
+    length = len(BRACES.sub("", source))
+    if length > room:
+        raise TooLong(too_long)
 
     def replacement(braces: re.Match[str]) -> str:
         nonlocal length
-        length -= len(braces[0])
         pieces = []
         for piece in _text_for(braces[1], variables, escape):
             # Counted on the way: a long value in many places would fill the memory first.
-            if (length := length + len(piece)) > LONGEST_RESULT:
-                raise TooLong(f"The filled text has more than {LONGEST_RESULT} characters.")
+            if (length := length + len(piece)) > room:
+                raise TooLong(too_long)
             pieces.append(piece)
         return "".join(pieces)
 
@@ -174,10 +191,9 @@ def _fill_addresses(source: str, variables: Mapping[str, Any]) -> list[str]:
     ]
 
 
-_FILLERS: dict[str, Callable[[str, Mapping[str, Any]], Any]] = {
+_HEADERS: dict[str, Callable[[str, Mapping[str, Any]], Any]] = {
     "from_email": lambda source, variables: next(iter(_fill_addresses(source, variables)), ""),
     "to": _fill_addresses,
+    "reply_to": _fill_addresses,
     "subject": lambda source, variables: _one_line(_substitute(source, variables)),
-    "html": lambda source, variables: _substitute(source, variables, html.escape),
-    "text": _substitute,
 }

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 from rest_framework.decorators import action
@@ -13,7 +14,8 @@ from django_idemmail.api.emailit.base import EmailitViewSet
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.api.sending import Item
 from django_idemmail.api.views import Answer
-from django_idemmail.delivery import block_list, decisions, handoff, storage
+from django_idemmail.delivery import block_list, decisions, handoff, storage, unsubscribed
+from django_idemmail.delivery.queue import envelope_for
 from django_idemmail.keys import explicit
 from django_idemmail.message.content import Content
 from django_idemmail.message.render import render
@@ -26,6 +28,7 @@ class RescheduleBody(fields.Body):
 
 class EmailViewSet(EmailitViewSet):
     sending_actions = ("create", "forward", "update", "cancel", "retry")
+    body_actions = ("create", "forward", "update")
 
     def create(self, request: Any) -> Answer:
         """Send an email, at most once for each Idempotency-Key."""
@@ -44,11 +47,11 @@ class EmailViewSet(EmailitViewSet):
 
     def _send(self, build: Callable[[dict[str, Any]], Outgoing], forwarded: str = "") -> Answer:
         key = self.request.META.get("HTTP_IDEMPOTENCY_KEY")
-        key = None if key is None else explicit.validate(key)
+        key = None if key is None else explicit.validate_for_emailit(key)
         try:
             body = self.body()
         except ApiError as error:  # A stored key replays even so.
-            item = Item(key, "", error.throw)
+            item = Item.refused(key, error)
         else:
             given = {name: value for name, value in body.items() if value is not None}
             item = Item(key, wire.request_hash(forwarded, given), lambda: build(body))
@@ -116,7 +119,10 @@ class EmailViewSet(EmailitViewSet):
         rule = "Only a failed or held email can be retried."
         if email.status not in (Status.FAILED, Status.HELD):
             raise self._wrong_state("retry", email, rule)
-        block_list.check(self._content(email, "Cannot retry email").mailboxes())
+        envelope = envelope_for(email, self._content(email, "Cannot retry email"))
+        gone = unsubscribed.among(self.db, email.workspace_id, envelope.recipients)
+        unsubscribed.leave_out(copy(email), envelope, gone)
+        block_list.check(envelope.recipients)
         self.composer.check_sender(email.from_email)
         self.allowance = Allowance(self.api_key.workspace, forwarding=False)
         self.allowance.count_this_second(1)

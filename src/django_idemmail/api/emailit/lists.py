@@ -7,6 +7,7 @@ from django_idemmail.api import statuses
 from django_idemmail.api.emailit.listing import Listing
 from django_idemmail.api.matching import Address, Choice, Id, Recipient, Sender, Text, Time
 from django_idemmail.models import ApiKey, Audience, Contact, Domain, Scope
+from django_idemmail.models.domain import unicode_domain
 
 _ALL, _NONE = Q(pk__isnull=False), Q(pk__in=[])
 
@@ -27,7 +28,7 @@ class _SendingDomain(Id):
     def compared(self, condition: str, value: str) -> Q:
         if not (domain := self._domains.filter(super().compared(condition, value)).first()):
             raise ValueError("This workspace has no such domain.")
-        sender, names = Sender("from_email"), {domain.name, domain.unicode_name}
+        sender, names = Sender("from_email"), {domain.name, unicode_domain(domain.name)}
         return Q(*(sender.having("ends_with", f"@{name}") for name in names), _connector=Q.OR)
 
 

@@ -175,7 +175,8 @@ class NameBody(fields.Body):
 class TemplateBody(NameBody):
     alias = fields.Line(required=False, help_text="Made from the name if left out.")
     from_ = fields.Line(required=False)
-    to = fields.Line(required=False, max_length=2000)
+    to = fields.AddressesToFill(required=False)
+    reply_to = fields.AddressesToFill(required=False)
     subject = fields.Line(required=False)
     html = fields.Prose(required=False)
     text = fields.Prose(required=False)

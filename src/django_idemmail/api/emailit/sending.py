@@ -8,7 +8,7 @@ from rest_framework import serializers
 
 from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.api import fields
-from django_idemmail.api.compose import MOST_ATTACHMENTS, Attachment, Composer, fill, message_of
+from django_idemmail.api.compose import MOST_ATTACHMENTS, Attachment, Composer, message_of
 from django_idemmail.api.emailit import shapes
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.message.content import Content
@@ -89,13 +89,15 @@ class ForwardBody(fields.Body):
 def to_send(composer: Composer, body: dict[str, Any]) -> Outgoing:
     data = fields.validated(SendBody, body)
     template = composer.template(data["template"]) if data.get("template") else None
-    sender, to = data.get("from"), data.get("to")
+    sender, to, reply_to = data.get("from"), data.get("to"), data.get("reply_to", [])
     content = {part: data[part] for part in ("subject", "html", "text") if data.get(part)}
     if template or data.get("variables"):
         parts = (template.parts if template else {}) | content
-        parts |= {part: "" for part, given in (("from_email", sender), ("to", to)) if given}
-        filled = fill(parts, data.get("variables", {}))
+        addresses = {"from_email": sender, "to": to, "reply_to": reply_to}
+        parts |= {part: "" for part, given in addresses.items() if given}
+        filled = composer.fill(parts, data.get("variables", {}))
         sender, to = sender or filled.from_email, to or filled.to
+        reply_to = reply_to or filled.reply_to
         content = {"subject": filled.subject, "html": filled.html, "text": filled.text}
     subject, text, markup = (content.get(part, "") for part in ("subject", "text", "html"))
     fields.require(from_=sender, to=to, subject=subject, html_or_text=text or markup)
@@ -108,7 +110,6 @@ def to_send(composer: Composer, body: dict[str, Any]) -> Outgoing:
         )
         for one in data.get("attachments", ())
     ]
-    reply_to = data.get("reply_to", [])
     return composer.outgoing(
         *message_of(
             subject,

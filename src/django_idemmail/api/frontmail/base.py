@@ -13,9 +13,13 @@ def identity(email: Email) -> dict[str, Any]:
     return {"message_id": f"msg_{email.pk.hex}", "status": statuses.in_frontmail(email)}
 
 
+def status_token(email: Email) -> str:
+    """Only a public key would need it, and there are none; typed clients expect the field."""
+    return f"st_{email.pk.hex}"
+
+
 def _accepted(email: Email) -> bytes:
-    # Only a public key would need the token, and there are none; typed clients expect the field.
-    return wire.dumps(identity(email) | {"status_token": f"st_{email.pk.hex}"})
+    return wire.dumps(identity(email) | {"status_token": status_token(email)})
 
 
 def envelope(error: ApiError) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from rest_framework import serializers
 
 from django_idemmail import templating
 from django_idemmail.api import fields, history, matching, statuses, wire
-from django_idemmail.api.frontmail.base import FrontmailViewSet, identity
+from django_idemmail.api.errors import ApiError, Cause
+from django_idemmail.api.frontmail.base import FrontmailViewSet, identity, status_token
 from django_idemmail.api.views import Answer
 from django_idemmail.models import Email, Event, Status, Template
 
@@ -36,6 +37,10 @@ class Cursor(fields.Line):
             raise serializers.ValidationError("Use the `next_cursor` of a page.") from None
 
 
+class MessageQuery(fields.Body):
+    token = fields.Line(required=False, help_text="Its `status_token`, which is not needed.")
+
+
 class HistoryQuery(fields.Body):
     limit = serializers.IntegerField(min_value=1, max_value=100, required=False)
     cursor = Cursor(required=False)
@@ -60,10 +65,14 @@ def _summary(email: Email) -> dict[str, Any]:
 
 class MessageViewSet(FrontmailViewSet):
     sending_actions = ("retrieve",)
+    query_actions = ("history", "retrieve")
 
     def retrieve(self, request: Any, id: str) -> Answer:
         """A message's status, and how it came to that."""
         email = self.email(id)
+        query = fields.validated(MessageQuery, fields.single_values(request.query_params))
+        if query.get("token") not in (None, status_token(email)):
+            raise ApiError(Cause.NO_EMAIL, "The token is not this message's.")
         steps = self.db.rows(Event).filter(email_id=email.pk).exclude(kind=Event.Kind.ACCEPTED)
         events: list[tuple[datetime, str]] = [(email.created_at, "accepted")]
         events += steps.order_by("pk").values_list("at", "kind")
@@ -101,6 +110,8 @@ class MessageViewSet(FrontmailViewSet):
 
 
 class TemplateViewSet(FrontmailViewSet):
+    query_actions = ()
+
     def list(self, request: Any) -> Answer:
         """The workspace's templates."""
         owned = self.db.rows(Template).filter(workspace_id=self.api_key.workspace_id)

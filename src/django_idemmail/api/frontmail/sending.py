@@ -6,15 +6,17 @@ from django.conf import settings
 
 from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.api import fields, wire
-from django_idemmail.api.compose import MOST_ATTACHMENTS, Attachment, fill, message_of
+from django_idemmail.api.compose import MOST_ATTACHMENTS, Attachment, message_of
 from django_idemmail.api.errors import ApiError, Cause, explain
 from django_idemmail.api.frontmail.base import FrontmailViewSet, envelope
 from django_idemmail.api.sending import Item
 from django_idemmail.api.views import Answer
+from django_idemmail.exceptions import InvalidIdempotencyKey
+from django_idemmail.keys import explicit
 
 LARGEST_BATCH = 100
 LONGEST_KEY = 255
-# What makes two requests the same one. A CAPTCHA token, say, differs on every try.
+# What makes two requests the same one.
 _COMPARED = ("template_id", "template_params", "attachments", "service_id", "locale")
 
 
@@ -29,20 +31,19 @@ class MessageBody(fields.Body):
     template_id = fields.Line(help_text="A template's id or alias.")
     template_params = fields.Object(required=False)
     attachments = fields.Items(child=UploadBody(), required=False, max_length=MOST_ATTACHMENTS)
-    service_id = fields.Line(required=False, help_text="Ignored: the site picks the service.")
+    service_id = fields.Line(required=False, help_text="Only the site's first service.")
     locale = fields.Line(required=False, help_text="Falls back to the template's one language.")
     idempotency_key = fields.Line(required=False)
 
 
 def _checked_key(key: Any) -> str | None:
-    if key is None or (isinstance(key, str) and 0 < len(key) <= LONGEST_KEY and key.isprintable()):
-        return key
-    problem = f"An idempotency key is a string of 1 to {LONGEST_KEY} printable characters."
-    raise ApiError(Cause.INVALID_KEY, problem)
+    if not isinstance(key, str | None):
+        raise ApiError(Cause.INVALID_KEY, "An idempotency key is a string.")
+    return key if key is None else explicit.validate(key, longest=LONGEST_KEY)
 
 
 class SendViewSet(FrontmailViewSet):
-    sending_actions = ("send", "send_batch")
+    sending_actions = body_actions = ("send", "send_batch")
 
     def send(self, request: Any) -> Answer:
         """Send a template, at most once for each Idempotency-Key."""
@@ -57,7 +58,9 @@ class SendViewSet(FrontmailViewSet):
 
     def send_batch(self, request: Any) -> Answer:
         """Send up to 100 messages, each with an `idempotency_key` and a result of its own."""
-        batch_key, messages = self._header_key(), self.body().get("messages")
+        batch_key, body = self._header_key(), self.body()
+        messages = body.pop("messages", None)
+        fields.validated(fields.Body, body)
         if not isinstance(messages, list) or len(messages) > LARGEST_BATCH:
             raise ApiError(Cause.INVALID, f"messages: Use a list of at most {LARGEST_BATCH}.")
         items = [
@@ -71,17 +74,15 @@ class SendViewSet(FrontmailViewSet):
         return answer
 
     def _header_key(self) -> str | None:
-        # Servers read a header as Latin-1, but the same key in a batch's JSON is UTF-8.
-        header = self.request.META.get("HTTP_IDEMPOTENCY_KEY")
-        return _checked_key(header and header.encode("latin-1").decode(errors="surrogateescape"))
+        return _checked_key(wire.key_header(self.request._request))
 
     def _batch_item(self, message: Any, default_key: str | None) -> Item:
         try:
             if not isinstance(message, dict):
                 raise ApiError(Cause.INVALID, "A message must be a JSON object.")
             return self._item(_checked_key(message.get("idempotency_key")) or default_key, message)
-        except ApiError as error:
-            return Item(None, "", error.throw)
+        except (ApiError, InvalidIdempotencyKey) as error:
+            return Item.refused(None, error)
 
     def _item(self, key: str | None, message: dict[str, Any]) -> Item:
         compared = [message.get(name) or None for name in _COMPARED]
@@ -90,7 +91,9 @@ class SendViewSet(FrontmailViewSet):
     def _outgoing(self, message: dict[str, Any]) -> Outgoing:
         data = fields.validated(MessageBody, message)
         template = self.composer.template(data["template_id"])
-        filled = fill(template.parts, data.get("template_params", {}))
+        if service := data.get("service_id"):
+            self.composer.check_service(service.removeprefix("svc_"))
+        filled = self.composer.fill(template.parts, data.get("template_params", {}))
         if not filled.to:
             raise ApiError(Cause.INVALID_RECIPIENT, "The template has no `to`.")
         if not (filled.subject and (filled.text or filled.html)):
@@ -109,6 +112,7 @@ class SendViewSet(FrontmailViewSet):
                 attachments,
                 from_email=sender,
                 to=filled.to,
+                reply_to=filled.reply_to,
             ),
             template_id=template.pk,
         )
