@@ -182,9 +182,10 @@ def _pack(response: Any) -> bytes:
 
 def _unpack(stored: bytes) -> HttpResponse:
     if not stored:
-        raise KeyConflict("This request was processed, but its streamed response was not kept.")
+        raise KeyConflict("This request was processed, but its response was not kept.")
     head, _, body = stored.partition(b"\n")
     status, headers = json.loads(head.decode())
+    headers.pop("Content-Length", None)  # Erasing an address changes it.
     return HttpResponse(body, status=status, headers=headers | {"Idempotent-Replayed": "true"})
 
 

@@ -17,7 +17,6 @@ from django_idemmail.models import IdempotencyKey
 
 logger = logging.getLogger("django_idemmail")
 
-_IN_PARTS = b"in parts"
 _MYSQL_LOCK = "MD5(CONCAT(DATABASE(), %s))"  # Its locks are the whole server's.
 
 
@@ -60,7 +59,7 @@ class ViewKey:
             return None
         if (response := holder.response) is None:
             raise IdempotencyInProgress
-        if response == _IN_PARTS:
+        if response == parts.IN_PARTS:
             response = b"".join(db.read(lambda: parts.load(db, self._digest)))
         return Kept(holder.request_hash, response)
 
@@ -68,7 +67,7 @@ class ViewKey:
         db, large = self._db, len(response) > parts.PIECE_SIZE
         values = {
             "request_hash": request_hash,
-            "response": _IN_PARTS if large else response,
+            "response": parts.IN_PARTS if large else response,
             "expires_at": clock.after(config().key_ttl),
         }
 

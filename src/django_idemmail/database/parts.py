@@ -20,6 +20,8 @@ from django_idemmail.database.connection import Database
 from django_idemmail.models import Part, PartPiece, PartUse
 
 PIECE_SIZE = 512 * 1024
+IN_PARTS = b"in parts"
+"""Stands in a column for a response that is stored here."""
 _PARTS_AT_ONCE = 500
 
 

@@ -42,6 +42,7 @@ class Transition(Enum):
     CANCEL = (S.UNCLAIMED, *_WAITING), (S.CANCELED,)
     RESEND = (S.FAILED, S.CANCELED, S.UNKNOWN), (S.QUEUED, S.IN_DOUBT)
     MARK_SENT = (S.UNKNOWN,), (S.SENT,)
+    ERASE = (S.STARTING, S.IN_DOUBT, S.PARTLY_SENT), (S.QUEUED, S.CANCELED, S.UNKNOWN, S.SENT)
 
     def __init__(self, sources: tuple[State, ...], targets: tuple[State, ...]) -> None:
         self.sources, self.targets = sources, targets
