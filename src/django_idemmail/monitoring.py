@@ -25,7 +25,9 @@ _FAILURES = (Event.Kind.UNREACHABLE, Event.Kind.DENIED)
 def overdue() -> Q:
     """Mail that nobody has taken up in time, or that has been held for as long."""
     limit = clock.after(-OVERDUE_AFTER)
-    return Q(due_at__lte=limit) | Q(status=Status.HELD, queued_at__lte=limit)
+    # Not by `queued_at`, which starts again when a person releases the mail.
+    long_due = Q(scheduled_at__lte=limit) | Q(scheduled_at=None, created_at__lte=limit)
+    return Q(due_at__lte=limit) | Q(long_due, status=Status.HELD)
 
 
 @dataclass(frozen=True)
@@ -46,8 +48,8 @@ class Attention:
                 self.overdue,
             ),
             "unknown": ngettext(
-                "%(count)d email may or may not have been sent. Resend it or mark it as sent.",
-                "%(count)d emails may or may not have been sent. Resend them or mark them as sent.",
+                "%(count)d email may or may not have been sent. Resend it or close it.",
+                "%(count)d emails may or may not have been sent. Resend them or close them.",
                 self.unknown,
             ),
         }

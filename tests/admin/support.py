@@ -55,7 +55,7 @@ class Form:
 
     def __init__(self, client, target, response=None):
         self.client, self.target, self.values = client, target, {}
-        form = soup(response or client.get(target)).select_one("#content-main form")
+        form = soup(response or client.get(target)).select_one("#content form")
         for field in form.select("[name]:is(input, select, textarea):not([disabled])"):
             self.values.setdefault(field["name"], []).extend(self._values_of(field))
 

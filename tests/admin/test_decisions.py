@@ -182,3 +182,16 @@ def test_a_released_key_sends_again_and_its_successor_is_safe(smtp):
 def test_a_key_in_use_is_not_released(fields):
     assert not decisions.release_key(KeyFactory(**fields))
     assert IdempotencyKey.objects.exists()
+
+
+def test_closing_as_not_sent_leaves_what_some_recipients_got(smtp):
+    refused = {"bob@example.com": [452, "full"]}
+    times = dict.fromkeys(["sent_at", "doubted_at"], clock.now())
+    email = EmailFactory(status="unknown", refused=refused, pending=list(refused), **times)
+    assert decisions.mark_not_sent(email, "ann")
+    assert not decisions.mark_not_sent(email, "ann")
+    assert Email.objects.values_list("status", "refused", "pending").get() == (
+        "sent",
+        refused,
+        None,
+    )

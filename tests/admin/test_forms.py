@@ -1,12 +1,17 @@
 """A form changes only what the person edited, however long it was open."""
 
 import json
+import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.contrib.admin.models import LogEntry
+from django.db import connection
+from django.test import Client
 
 from django_idemmail.models import ApiKey, Audience, Contact, Domain, Template, Workspace
-from tests.admin.support import Form, url, words
+from django_idemmail.models.api_key import hash_secret
+from tests.admin.support import Form, said, url, words
 from tests.support.factories import WorkspaceFactory
 
 pytestmark = pytest.mark.django_db
@@ -100,3 +105,70 @@ def test_json_that_a_database_would_refuse_is_a_field_error(admin_client, open_f
     assert "JSON object" in words(open_form(contact).save(custom_fields="[1]"))
     open_form(contact).save(custom_fields="")
     assert Contact.objects.get().custom_fields == {}
+
+
+def test_credits_are_added_to_what_is_left(open_form, workspace):
+    def credits():
+        return Workspace.objects.get().credits
+
+    mine, theirs = open_form(workspace), open_form(workspace)
+    assert "credits" not in mine.values
+    Workspace.objects.update(credits=0)
+    assert ("info", "Credits now: 3.") in said(mine.save(add_credits=3))
+    theirs.save(add_credits=3)
+    assert credits() == 6
+    open_form(workspace).save(add_credits=-2)
+    assert credits() == 4
+    open_form(workspace).save(add_credits=-100)
+    assert credits() == 0
+    assert "needs no credits" in words(open_form(workspace).save(add_credits=1, free="on"))
+    open_form(workspace).save(free="on")
+    assert credits() is None
+    open_form(workspace).save(free=[])
+    assert credits() == 0
+    Workspace.objects.update(credits=None)
+    open_form(workspace).save(add_credits=7)
+    assert credits() == 7
+
+
+def double_click(form, **edits):
+    """Both answers to two posts that overlap."""
+
+    def post(_):
+        client = Client()
+        client.cookies.update(form.client.cookies)
+        try:
+            return client.post(form.target, form.values | edits)
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(post, range(2)))
+
+
+def test_a_double_click_makes_one_thing(admin_client, open_form, workspace, transactional_db):
+    typed = {"workspace": workspace.pk, "name": "a.example", "alias": "a", "email": "a@a.example"}
+    for model in (Template, Domain, Audience, Contact, Workspace):
+        before = model.objects.count()
+        form = Form(admin_client, url(f"{model._meta.model_name}_add"))
+        assert [answer.status_code for answer in double_click(form, **typed)] == [302, 302]
+        assert model.objects.count() == before + 1
+        assert "already exists" in words(Form(admin_client, form.target).save(**typed))
+    double_click(open_form(workspace), add_credits=10)
+    assert Workspace.objects.get(pk=workspace.pk).credits == 13
+
+
+def test_both_posts_of_a_double_click_show_the_one_new_api_key(
+    admin_client, workspace, transactional_db, travel
+):
+    form, typed = Form(admin_client, url("apikey_add")), {"workspace": workspace.pk, "name": "a"}
+    answers = double_click(form, **typed)
+    (secret,) = {re.search(r"secret_\w{32}", answer.text)[0] for answer in answers}
+    assert ApiKey.objects.get(holds_name=True).secret_hash == hash_secret(secret)
+    travel(120)
+    later = form.save(**typed)
+    assert "was added earlier" in words(later)
+    assert secret not in later.text
+    assert ApiKey.objects.count() == 1
+    assert secret not in form.save(**typed | {"name": "b"}).text
+    assert ApiKey.objects.count() == 2

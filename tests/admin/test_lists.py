@@ -92,6 +92,7 @@ def test_pages_make_a_fixed_number_of_queries_and_load_no_content(staff):
         return made
 
     grow()
+    queries()  # Django caches content types.
     few = queries()
     for _ in range(3):
         grow()

@@ -62,10 +62,10 @@ def test_the_banner_shows_only_when_a_person_is_needed(admin_client):
     pages = [url("overview_changelist"), url("email_changelist")]
     EmailFactory(status="queued", due_at=clock.after(-60))
     EmailFactory(status="scheduled", due_at=clock.after(clock.DAY))
-    EmailFactory(status="held", queued_at=clock.after(-60))
-    assert not any("idem-banner" in admin_client.get(page).text for page in pages)
+    EmailFactory(status="held", created_at=clock.after(-60))
+    assert not any('id="warnings"' in admin_client.get(page).text for page in pages)
     EmailFactory(status="sending", due_at=clock.after(-clock.HOUR))
-    EmailFactory(status="held", queued_at=clock.after(-clock.HOUR))
+    EmailFactory(status="held", created_at=clock.after(-clock.HOUR))
     EmailFactory(status="unknown")
     for page in pages:
         text = words(admin_client.get(page))

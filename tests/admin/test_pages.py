@@ -148,7 +148,7 @@ def test_the_facts_on_each_rows_own_page(admin_client, rows):
 
     email, key = rows["email"], rows["idempotencykey"]
     assert facts("idempotencykey") == [*LISTS["idempotencykey"][0].values(), NOW, str(key.pk)]
-    assert facts("workspace")[-2:] == ["7", "2"]
+    assert facts("workspace") == ["93", "7", "2"]
     assert facts("apikey") == [rows["apikey"].public_id, "Active", "…Ab12", NOW, "-"]
     assert facts("audience") == [rows["audience"].public_id, "1"]
     for name in ("template", "domain", "contact"):

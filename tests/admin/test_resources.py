@@ -4,7 +4,7 @@ import pytest
 from django.contrib.admin.models import LogEntry
 
 from django_idemmail.models import ApiKey, Audience, Contact, Domain, Workspace
-from tests.admin.support import Form, act, listed, soup, text_of, url, words
+from tests.admin.support import Form, act, confirmation, listed, soup, text_of, url, words
 from tests.support.factories import EmailFactory, KeyFactory, WorkspaceFactory
 
 pytestmark = pytest.mark.django_db
@@ -38,7 +38,6 @@ def test_an_api_key_is_shown_once_works_and_can_be_revoked(admin_client, client,
     assert secret not in str([vars(key), list(LogEntry.objects.values()), response.cookies])
     for target in (url("apikey_changelist"), url("apikey_change", key.pk)):
         assert secret not in admin_client.get(target).text
-    assert "already exists" in words(admin_client.post(url("apikey_add"), form))
 
     def use():
         return client.get("/v2/templates", headers={"Authorization": f"Bearer {secret}"})
@@ -50,6 +49,31 @@ def test_an_api_key_is_shown_once_works_and_can_be_revoked(admin_client, client,
     admin_client.post(url("apikey_change", key.pk), form | {"name": "old"})
     assert ApiKey.objects.get().name == "old"
     assert use().status_code == 401
+
+
+def test_a_key_is_rotated_under_its_name(admin_client, client, workspace):
+    def add():
+        form = Form(admin_client, url("apikey_add"))
+        return words(form.save(workspace=workspace.pk, name="prod"))
+
+    def revoke(keys):
+        chosen = {"action": "revoke", "_selected_action": [key.pk for key in keys]}
+        page = admin_client.post(url("apikey_changelist"), chosen)
+        assert all(f"prod …{key.last_four} ({workspace})" in words(page) for key in keys)
+        admin_client.post(*confirmation(page))
+
+    add()
+    old = ApiKey.objects.get()
+    page = add()
+    assert f"ending in {old.last_four}, still works" in page
+    secret = re.search(r"secret_\w{32}", page)[0]
+    named = client.get("/v2/api-keys/prod", headers={"Authorization": f"Bearer {secret}"})
+    assert named.json()["id"] == ApiKey.objects.get(last_four=secret[-4:]).public_id
+    revoke(ApiKey.objects.filter(revoked_at=None))
+    assert "still works" not in add()
+    other = ApiKey.objects.create(workspace=workspace, name="test")
+    Form(admin_client, url("apikey_change", other.pk)).save(name="prod")
+    assert ApiKey.objects.filter(name="prod", revoked_at=None).count() == 2
 
 
 def test_a_workspace_can_be_deleted_once_its_mail_has_gone(admin_client, workspace):
@@ -66,6 +90,7 @@ def test_names_are_tidied_and_a_taken_one_is_a_form_error(admin_client, workspac
     for name in (" Příklad.Example.com. ", "example.org"):
         admin_client.post(url("domain_add"), {"workspace": workspace.pk, "name": name})
     domain = Domain.objects.get(name="xn--pklad-zsa96e.example.com")
+    assert listed(admin_client, "domain", q="Příklad.example.com") == [domain]
     response = admin_client.post(url("domain_change", domain.pk), {"name": "EXAMPLE.org"})
     assert "already exists" in words(response)
 

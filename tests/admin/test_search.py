@@ -149,6 +149,24 @@ def test_it_says_which_mail_was_too_old_to_be_read(admin_client, monkeypatch):
     assert listed(admin_client, q="Order #A1042") == [old]
 
 
+def test_postgresql_finds_whole_words_in_old_mail_by_its_index(admin_client, monkeypatch):
+    if connection.vendor != "postgresql":
+        pytest.skip("needs PostgreSQL")
+    monkeypatch.setattr(search, "RECENT", 1)
+    addresses = {"to": ["ann@example.com"], "cc": ["Bob <bob.lee@example.org>"]}
+    old = EmailFactory(subject="Bestätigung #10-42/b", meta={"ref": "A_77"}, addresses=addresses)
+    waiting = EmailFactory(subject="Reminder", status="held")
+    Email.objects.bulk_create(EmailFactory.build_batch(300, subject="Hello"))
+    assert listed(admin_client, q="remind") == [waiting]
+    with connection.cursor() as cursor, CaptureQueriesContext(connection) as queries:
+        terms = ["BESTÄTIGUNG", "10-42", "#10-42/B bestätigung", "a_77", "bob.lee", "@example.org"]
+        assert [term for term in terms if listed(admin_client, q=term) != [old]] == []
+        sql = next(query["sql"] for query in queries if "to_tsvector" in query["sql"])
+        cursor.execute("SET LOCAL enable_seqscan = off")
+        cursor.execute(f"EXPLAIN {sql}")
+        assert "idemmail_email_words" in str(cursor.fetchall())
+
+
 def test_an_address_that_is_only_mentioned_is_one_click_away(admin_client):
     email = EmailFactory(subject="New signup: ann@example.com")
     text, behind = notes(admin_client, q="Ann <ann@example.com>")

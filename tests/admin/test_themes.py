@@ -123,7 +123,7 @@ def test_an_api_owners_day(page, theme):
 
     page.goto(url("apikey_add") + f"?workspace={workspace.pk}")
     page.locator("#id_name").fill("prod")
-    save(page)
+    page.locator("[name=_save]").first.dblclick()
     secret = page.locator(".idem-secret").inner_text()
     picture(page, theme, "secret")
     assert ApiKey.objects.get().last_four == secret[-4:]

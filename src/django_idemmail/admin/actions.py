@@ -1,8 +1,9 @@
 """Actions on one row or a selection: confirmed, permitted, logged, and done once."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
@@ -14,9 +15,10 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
 from django.utils.translation import gettext as _
-from django.utils.translation import ngettext
+from django.utils.translation import gettext_lazy
 
 from django_idemmail.admin.base import BaseAdmin
+from django_idemmail.admin.outcomes import Outcome, send_now
 from django_idemmail.database import Database
 from django_idemmail.exceptions import IdempotencyError
 
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
 MOST_AT_ONCE = 1000
-_FEW = 10
 _LISTED = 20
 
 
@@ -34,11 +35,13 @@ class Action:
     """Its URL. The admin's `has_<name>_permission()` guards it."""
     label: "StrOrPromise"
     applies: Callable[[], Q]
-    perform: Callable[[Any, str, bool], bool]
-    """Takes the row, who acts and whether the row is one of many. False if it was too late."""
+    perform: Callable[[Any, str], bool]
+    """Takes the row and who acts. False if it was too late."""
     consequence: "StrOrPromise"
     requirement: "StrOrPromise"
     done: "StrOrPromise"
+    sends: bool = False
+    """It only queues the mail, so `done` is not yet its outcome."""
 
     def for_selection(self) -> Callable[..., HttpResponse]:
         def ask(model_admin: Any, request: HttpRequest, rows: QuerySet[Any]) -> HttpResponse:
@@ -48,10 +51,19 @@ class Action:
         return admin.action(ask, permissions=[self.name], description=self.label)
 
 
+def outside_transactions(view: Callable[..., Any]) -> Callable[..., Any]:
+    """Each row commits alone, and before it is sent, even under ATOMIC_REQUESTS."""
+    view = partial(view)  # A method takes no attributes.
+    for alias in settings.DATABASES:
+        view = transaction.non_atomic_requests(using=alias)(view)
+    return view
+
+
 class ActionsAdmin(BaseAdmin):
     decisions: Sequence[Action] = ()
     version_field = "created_at"
     """A time that differs whenever an action has come to apply anew."""
+    gone: "StrOrPromise" = gettext_lazy("It no longer exists.")
 
     def get_urls(self) -> list[URLPattern]:
         urls = []
@@ -69,10 +81,7 @@ class ActionsAdmin(BaseAdmin):
                 return self._act(request, action, pk)
             return self.ask(request, action, self.get_queryset(request).filter(pk=pk), pk)
 
-        # Each row commits alone, so that no key stays locked while the others are dealt with.
-        for alias in settings.DATABASES:
-            transaction.non_atomic_requests(using=alias)(view)
-        return view
+        return outside_transactions(view)
 
     def _may(self, request: HttpRequest, action: Action, row: Any = None) -> bool:
         return getattr(self, f"has_{action.name}_permission")(request, row)
@@ -90,8 +99,13 @@ class ActionsAdmin(BaseAdmin):
             if applies.get(f"can_{action.name}")
         ]
 
-    def after_action_url(self, request: HttpRequest, row: Any) -> str:
-        return self.url(self.model, "change", row.pk)
+    def after_action_url(self, request: HttpRequest, pk: UUID) -> str:
+        return self.url(self.model, "change", pk)
+
+    def outcomes_of(self, ids: Sequence[UUID]) -> dict[UUID, Outcome]:
+        """What has become of each of these rows that still exists."""
+        left = Database().rows(self.model).filter(pk__in=ids).values_list("pk", flat=True)
+        return dict.fromkeys(left, Outcome(messages.WARNING, ""))
 
     def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kw: Any) -> Any:
         if row := context["original"]:
@@ -112,8 +126,11 @@ class ActionsAdmin(BaseAdmin):
         back = self.url(self.model, "change", pk) if pk else self._list_url(request)
         rows = list(selected.filter(action.applies())[: MOST_AT_ONCE + 1])
         if not rows:
-            self.message_user(request, action.requirement, messages.WARNING)
-            return HttpResponseRedirect(back)
+            if not pk:
+                self.message_user(request, action.requirement, messages.WARNING)
+                return HttpResponseRedirect(back)
+            self.report(request, self._left_alone([pk], action.requirement))
+            return HttpResponseRedirect(self.after_action_url(request, pk))
         more, rows = len(rows) > MOST_AT_ONCE, rows[:MOST_AT_ONCE]
         target = self.url(self.model, action.name, *filter(None, [pk]))
         context = {
@@ -139,40 +156,49 @@ class ActionsAdmin(BaseAdmin):
         if not 0 < len(ids) <= MOST_AT_ONCE:
             raise BadRequest("An action is confirmed on its own page.")
         rows = self.get_queryset(request).filter(pk__in=ids).order_by("created_at")
-        done, refusals = 0, Counter[str]()
+        done, refused = [], {}
         for row in rows:
             if self._version(row) in seen and self._may(request, action, row):
                 try:
-                    # Sending many could outlast the request, and leave one `unknown`.
-                    done += self._perform(request, action, row, later=len(ids) > _FEW)
+                    if self._perform(request, action, row):
+                        done.append(row.pk)
                 except IdempotencyError as error:
-                    refusals[str(error)] += 1
-        self._report(request, action, len(ids), done, refusals)
-        if pk and rows:
-            return HttpResponseRedirect(self.after_action_url(request, rows[0]))
-        return HttpResponseRedirect(self._list_url(request))
+                    refused[row.pk] = Outcome(messages.ERROR, str(error))
+        # Only now: one email that gets through changes all the others that were held with it.
+        if action.sends:
+            send_now(done)
+            results = list(self.outcomes_of(done).values())
+        else:
+            results = [Outcome(messages.SUCCESS, str(action.done))] * len(done)
+        late = list(set(ids) - {*done, *refused})
+        stale = _("Changed in the meantime, so nothing more was done.")
+        self.report(request, [*results, *refused.values(), *self._left_alone(late, stale)])
+        return HttpResponseRedirect(
+            self.after_action_url(request, pk) if pk else self._list_url(request)
+        )
 
-    def _perform(self, request: HttpRequest, action: Action, row: Any, *, later: bool) -> bool:
+    def _perform(self, request: HttpRequest, action: Action, row: Any) -> bool:
         with Database().atomic():
-            if done := action.perform(row, request.user.get_username(), later):
+            if done := action.perform(row, request.user.get_username()):
                 self.log_change(request, row, str(action.done))
         return done
 
-    def _report(
-        self, request: HttpRequest, action: Action, total: int, done: int, refusals: Counter[str]
-    ) -> None:
-        late = total - done - refusals.total()
-        stale = ngettext(
-            "It had changed in the meantime, so nothing more was done.",
-            "They had changed in the meantime, so nothing more was done.",
-            late,
-        )
-        for text, count, level in [
-            (action.done, done, messages.SUCCESS),
-            *((reason, count, messages.ERROR) for reason, count in refusals.items()),
-            (stale, late, messages.WARNING),
-        ]:
-            if count:
-                counted = _("%(count)d of %(total)d: %(outcome)s")
-                values = {"count": count, "total": total, "outcome": text}
-                self.message_user(request, counted % values if total > 1 else text, level)
+    def _left_alone(self, ids: Sequence[UUID], why: "StrOrPromise") -> list[Outcome]:
+        found = self.outcomes_of(ids).values()
+        stands = [
+            Outcome(messages.WARNING, f"{why} {now.text}".strip(), now.reply) for now in found
+        ]
+        return stands + [Outcome(messages.WARNING, str(self.gone))] * (len(ids) - len(stands))
+
+    def report(self, request: HttpRequest, results: Sequence[Outcome]) -> None:
+        """A message for each kind of outcome, with the reply if those rows all got the same."""
+        replies = defaultdict(list)
+        for level, text, reply in results:
+            replies[level, text].append(reply)
+        for (level, text), group in replies.items():
+            if len(set(group)) == 1:
+                text = f"{text} {group[0]}".strip()
+            if len(results) > 1:
+                values = {"count": len(group), "total": len(results), "outcome": text}
+                text = _("%(count)d of %(total)d: %(outcome)s") % values
+            self.message_user(request, text, level)

@@ -1,22 +1,26 @@
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import Q
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.debug import sensitive_variables
 
+from django_idemmail import clock
 from django_idemmail.admin.actions import Action, ActionsAdmin
 from django_idemmail.admin.cells import badge, time_column
 from django_idemmail.admin.resources import ResourceAdmin
+from django_idemmail.admin.submissions import Submission
+from django_idemmail.database import Database
 from django_idemmail.models import ApiKey, Status
+from django_idemmail.models.api_key import SECRET_LENGTH, secret_from
 
 REVOKE = Action(
     "revoke",
     _("Revoke"),
     lambda: Q(revoked_at__isnull=True),
-    lambda key, by, later: key.revoke(),
+    lambda key, by: key.revoke(),
     consequence=_("Requests with the key are refused from now on. This cannot be undone."),
     requirement=_("Only an active API key can be revoked."),
     done=_("Revoked."),
@@ -41,14 +45,29 @@ class ApiKeyAdmin(ActionsAdmin, ResourceAdmin):
 
     @sensitive_variables()
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        if "name" in form.changed_data and obj.holds_name:
+            # To rotate a key, the old one must work beside the new one for a while.
+            obj.namesakes().update(holds_name=None)
         if change:
             super().save_model(request, obj, form, change)
         else:
-            obj.new_secret = obj.issue()
+            obj.issue(Submission(request).secret(SECRET_LENGTH))
 
+    @sensitive_variables()
     def response_add(self, request: HttpRequest, obj: Any, *args: Any, **kw: Any) -> HttpResponse:
+        if clock.since(obj.created_at) > clock.MINUTE:  # No double click: the page was reloaded.
+            text = _("This API key was added earlier. Its secret cannot be shown again.")
+            self.message_user(request, text, messages.WARNING)
+            return HttpResponseRedirect(self.url(ApiKey))
         # No redirect: a message would leave the secret in a cookie or in the session table.
-        return self.form_page(request, None, "new_api_key", api_key=obj)
+        return self.form_page(
+            request,
+            None,
+            "new_api_key",
+            api_key=obj,
+            secret=secret_from(Submission(request).secret(SECRET_LENGTH)),
+            older=obj.namesakes().using(Database().alias),
+        )
 
     @admin.display(description=_("state"))
     def state(self, key: ApiKey) -> str:

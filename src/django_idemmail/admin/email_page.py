@@ -86,7 +86,7 @@ class EmailPage(HistoryAdmin):
         if not self.has_content_permission(request, email):
             return {"content_kept": _kept(email).exists()}
         try:
-            content = _content_of(email)
+            content = Preview.of(email)
         except Unreadable as error:
             return {"content_kept": True, "unreadable": str(error)}
         return {"content_kept": bool(content), "parts": content, "text_shown": _TEXT_SHOWN}
@@ -96,7 +96,7 @@ class EmailPage(HistoryAdmin):
         if not self.has_content_permission(request, email):
             raise PermissionDenied
         try:
-            content = _content_of(email)
+            content = Preview.of(email)
         except Unreadable as error:
             raise Http404(_("The stored content cannot be read.")) from error
         if content is None:
@@ -121,7 +121,3 @@ class EmailPage(HistoryAdmin):
 
 def _kept(email: Email) -> Any:
     return Database().rows(Email).filter(storage.has_content(), pk=email.pk)
-
-
-def _content_of(email: Email) -> Preview | None:
-    return Preview.of(email)

@@ -1,6 +1,8 @@
 """The history: the list of emails."""
 
+from collections.abc import Sequence
 from typing import Any
+from uuid import UUID
 
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
@@ -11,11 +13,11 @@ from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from django_idemmail import monitoring
-from django_idemmail.admin import filters, search, timeline
+from django_idemmail.admin import filters, outcomes, search, timeline
 from django_idemmail.admin.base import permitted
 from django_idemmail.admin.cells import badge, cut
+from django_idemmail.admin.copies import CopyingPage
 from django_idemmail.admin.email_actions import EMAIL_ACTIONS
-from django_idemmail.admin.email_page import EmailPage
 from django_idemmail.admin.terms import Term
 from django_idemmail.database import Database
 from django_idemmail.models import Email, KeyKind
@@ -32,7 +34,7 @@ class EmailList(ChangeList):
         return super().get_queryset(request, exclude_parameters).only(*_LISTED)
 
 
-class EmailAdmin(EmailPage):
+class EmailAdmin(CopyingPage):
     list_display = ["state", "title", "to", "key_used", "created"]
     list_display_links = ["title"]
     list_filter = [
@@ -66,11 +68,13 @@ class EmailAdmin(EmailPage):
     def describe(self, row: Email) -> str:
         return f"{self.title(row)} → {row.recipient} ({row.get_status_display()})"
 
-    def has_resend_permission(self, request: HttpRequest, obj: Email | None = None) -> bool:
-        return permitted(request, "resend_email")
+    def outcomes_of(self, ids: Sequence[UUID]) -> dict[UUID, outcomes.Outcome]:
+        return outcomes.of_emails(ids)
 
     def has_mark_sent_permission(self, request: HttpRequest, obj: Email | None = None) -> bool:
         return permitted(request, "mark_email_sent")
+
+    has_mark_not_sent_permission = has_mark_sent_permission
 
     def has_release_permission(self, request: HttpRequest, obj: Email | None = None) -> bool:
         return permitted(request, "release_email")

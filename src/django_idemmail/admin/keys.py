@@ -1,8 +1,9 @@
 from typing import Any
+from uuid import UUID
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.db.models import Q, QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponseRedirect
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
@@ -12,7 +13,8 @@ from django_idemmail.admin.actions import Action
 from django_idemmail.admin.base import permitted
 from django_idemmail.admin.cells import badge, time_column
 from django_idemmail.admin.history import HistoryAdmin
-from django_idemmail.admin.terms import Term
+from django_idemmail.admin.terms import Term, ids_in
+from django_idemmail.database import Database
 from django_idemmail.delivery import decisions
 from django_idemmail.models import Email, IdempotencyKey, Status
 
@@ -22,7 +24,7 @@ RELEASE = Action(
     "release",
     _("Release key"),
     decisions.key_releasable,
-    lambda key, by, later: decisions.release_key(key),
+    decisions.release_key,
     consequence=_(
         "The next email or request with this key is treated as new, and is sent even if it is a "
         "duplicate."
@@ -39,6 +41,7 @@ class IdempotencyKeyAdmin(HistoryAdmin):
     fields = readonly_fields = (*_COLUMNS, "created", "id")
     ordering = ["-created_at"]
     search_help_text = _("Key, digest or an email's id")
+    gone = _("Already released, or expired: the next use of the key sends.")
     decisions = [RELEASE]
     actions = [RELEASE.for_selection()]
 
@@ -54,10 +57,23 @@ class IdempotencyKeyAdmin(HistoryAdmin):
     def has_release_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return permitted(request, "release_idempotencykey")
 
-    def after_action_url(self, request: HttpRequest, key: Any) -> str:
+    def change_view(self, request: HttpRequest, object_id: str, *args: Any, **kwargs: Any) -> Any:
+        """The browser's Back button leads here after a release."""
+        digests = ids_in(object_id)
+        if (
+            digests
+            and self.has_view_permission(request)
+            and not self.get_object(request, object_id)
+        ):
+            self.message_user(request, self.gone, messages.WARNING)
+            return HttpResponseRedirect(self.after_action_url(request, digests[0]))
+        return super().change_view(request, object_id, *args, **kwargs)
+
+    def after_action_url(self, request: HttpRequest, pk: UUID) -> str:
         """The key's own page is gone by then."""
-        if key.email_id and permitted(request, "view_email"):
-            return self.url(Email, "change", key.email_id)
+        emails = Database().rows(Email).filter(key_digest=pk).order_by("-created_at")
+        if permitted(request, "view_email") and (latest := emails.only("pk").first()):
+            return self.url(Email, "change", latest.pk)
         return self.url(IdempotencyKey)
 
     @admin.display(description=_("key"))

@@ -2,6 +2,7 @@ from functools import cached_property
 from typing import Any
 
 from django.core.paginator import Paginator
+from django.db.models import Count, Value
 
 COUNT_AHEAD = 10_000
 
@@ -16,8 +17,9 @@ class CappedPaginator(Paginator):
 
     @cached_property
     def _counted(self) -> int:
-        # Indexes have this column, so the rows themselves are not read.
-        return self._rows.order_by().values("created_at")[: self._cap + 1].count()
+        # No column, so that any index will do, and the rows themselves are not read.
+        ones = self._rows.order_by().values(one=Value(1))[: self._cap + 1]
+        return ones.aggregate(count=Count("one"))["count"]
 
     @cached_property
     def count(self) -> int:

@@ -1,25 +1,33 @@
 """What a workspace owns, for the HTTP API."""
 
+from contextlib import suppress
 from typing import Any
 
 from django import forms
 from django.contrib import admin, messages
+from django.db import IntegrityError
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.html import format_html
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
-from django_idemmail.admin import filters
+from django_idemmail.admin import filters, search
 from django_idemmail.admin.base import BaseAdmin
 from django_idemmail.admin.forms import EditForm
+from django_idemmail.admin.submissions import Submission, form_token
+from django_idemmail.admin.terms import Term
 from django_idemmail.database import Database
 from django_idemmail.models import Contact, Domain, Workspace
+from django_idemmail.models.domain import canonical_domain
 
 
 class ApiAdmin(BaseAdmin):
     """Stays out of the menu until there is a workspace, as on a site that uses only the backend."""
 
     form = EditForm
+    submission_field = "pk"
+    """Where a new row keeps the id of the submission that added it."""
 
     def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
         perms = super().get_model_perms(request)
@@ -29,6 +37,40 @@ class ApiAdmin(BaseAdmin):
         if "idemmail_has_workspaces" not in (memo := vars(request)):
             memo["idemmail_has_workspaces"] = Database().rows(Workspace).exists()
         return memo["idemmail_has_workspaces"]
+
+    def render_change_form(self, request: HttpRequest, context: Any, *args: Any, **kw: Any) -> Any:
+        context["form_token"] = form_token()
+        return super().render_change_form(request, context, *args, **kw)
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        if request.method != "POST":
+            return super().changeform_view(request, *args, **kwargs)
+        db = Database()
+        with db.atomic():
+            # SQLite lets a transaction wait for another writer only if it has not yet read.
+            db.rows(Workspace).filter(pk=0).update(usage=0)
+            return super().changeform_view(request, *args, **kwargs)
+
+    def add_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        """The second post of a double click finds its row taken, and is answered as the first."""
+        if request.method != "POST":
+            return super().add_view(request, *args, **kwargs)
+        added = self.get_queryset(request).filter(**{self.submission_field: Submission(request).id})
+        try:
+            response: Any = super().add_view(request, *args, **kwargs)
+        except IntegrityError:
+            if not added.exists():
+                raise
+        else:
+            if not (getattr(response, "context_data", {}).get("errors") and added.exists()):
+                return response
+        return self.response_add(request, added.get())
+
+    def save_form(self, request: HttpRequest, form: Any, change: bool) -> Any:
+        row = super().save_form(request, form, change)
+        if not change:
+            setattr(row, self.submission_field, Submission(request).id)
+        return row
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         # The API writes these rows too: saving it all would undo a charge or a revocation.
@@ -84,6 +126,11 @@ def _offer_own(field: Any, owner: Any) -> None:
 
 class DomainAdmin(ResourceAdmin):
     list_display = ["name", "workspace", "created"]
+
+    def find(self, rows: QuerySet[Any], term: Term) -> search.Found:
+        with suppress(UnicodeError):  # Names are stored in Punycode.
+            term.words = [canonical_domain(word) for word in term.words]
+        return super().find(rows, term)
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         """Django asks this before it shows its question, and again before it deletes."""

@@ -12,13 +12,13 @@ from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
 
 from django_idemmail import clock
-from django_idemmail.admin import cells
+from django_idemmail.admin import cells, word_index
 from django_idemmail.admin.terms import Term, ids_in
 from django_idemmail.conf import config
 from django_idemmail.database import Database
 from django_idemmail.keys.derive import Key
 from django_idemmail.message.addresses import mailbox
-from django_idemmail.models import Email, FurtherRecipient, IdempotencyKey, Workspace
+from django_idemmail.models import Email, FurtherRecipient, IdempotencyKey, Status, Workspace
 from django_idemmail.models.email import search_form
 
 # The text of an email. A column may hold text or JSON.
@@ -33,6 +33,7 @@ TEXT_COLUMNS = (
 # No index finds part of a word, so a quick search reads only this many emails for it.
 RECENT = 5000
 _FEW = 1000
+_UNFINISHED = Q(due_at__isnull=False) | Q(status=Status.HELD)
 
 
 @dataclass
@@ -152,10 +153,19 @@ class _EmailSearch:
     def _by_text(self) -> Found:
         term, emails = self.term, self.emails
         times = emails.order_by("-created_at").values_list("created_at", flat=True)
-        if len(term.words) > 1 or not (horizon := list(times[RECENT : RECENT + 1])):
+        horizon = list(times[RECENT : RECENT + 1])
+        # One word may be a key, whose search must be quick. Several are worth the wait.
+        if not horizon or (len(term.words) > 1 and not word_index.exists()):
             return Found(self._rows(self.every_word), term)
+        places = [Q(created_at__gt=horizon[0])]
         limit = _("Mail from before %(time)s was not searched for this text.")
-        rows = self._rows(Q(created_at__gt=horizon[0]) & self.every_word)
+        if word_index.exists():
+            places += [_UNFINISHED, word_index.has_all(term.words)]
+            limit = _(
+                "Mail from before %(time)s was searched only for whole words in its subject, "
+                "recipients, key, metadata and id at the service."
+            )
+        rows = self._rows(*(place & self.every_word for place in places))
         return Found(rows, term, [limit % {"time": cells.local_time(horizon[0])}], unread_text=True)
 
     def _rows(self, *matches: Q) -> QuerySet[Email]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, takewhile
 
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy, ngettext
@@ -38,9 +38,13 @@ _BY_SERVICE: dict[str, tuple[str, object]] = {
         gettext_lazy("It had not left when a retry with its key took its place."),
     ),
 }
-_BY_PERSON: dict[str, tuple[str, object]] = {
+BY_PERSON: dict[str, tuple[str, object]] = {
     Kind.RESENT: (Status.QUEUED, gettext_lazy("%(who)s resent it.")),
     Kind.MARKED_SENT: (Status.SENT, gettext_lazy("%(who)s marked it as sent.")),
+    Kind.NOT_SENT: (Status.FAILED, gettext_lazy("%(who)s closed it as not sent.")),
+    Kind.KEY_RELEASED: ("repeated", gettext_lazy("%(who)s released its key.")),
+    Kind.COPIED: (Status.QUEUED, gettext_lazy("%(who)s queued a copy of it.")),
+    Kind.IS_COPY: (Status.QUEUED, gettext_lazy("%(who)s made it as a copy of another email.")),
     Kind.CANCELED: (Status.CANCELED, gettext_lazy("%(who)s canceled it.")),
     Kind.RELEASED: (Status.QUEUED, gettext_lazy("%(who)s released it.")),
 }
@@ -55,7 +59,7 @@ _VERDICTS: dict[str, object] = {
     Status.FAILED: gettext_lazy("It was not sent, and will not be tried again."),
     Status.UNKNOWN: gettext_lazy(
         "It may or may not have been sent. Ask the recipient, or look for its Message-ID in the "
-        "log of “%(service)s”. Then resend it or mark it as sent."
+        "log of “%(service)s”. Then resend it, mark it as sent or close it as not sent."
     ),
     Status.CANCELED: gettext_lazy("It was canceled before it went out."),
 }
@@ -98,11 +102,18 @@ class Timeline:
         text = str(_VERDICTS[email.status])
         if email.status == Status.SENT and Kind.MARKED_SENT in self._kinds:
             text = _("The service never confirmed it, but a person has marked it as sent.")
+        elif email.status == Status.FAILED and Kind.NOT_SENT in self._since_last_resend:
+            text = _("The service never confirmed it, and a person has closed it as not sent.")
         elif email.status == Status.SENT and email.refused:
             text = _("“%(service)s” took it, but not for every recipient.")
         elif email.status == Status.QUEUED and email.doubted_at:
             text = _("An earlier attempt may have got through. It is waiting for another.")
         return text % {"service": email.service}
+
+    @property
+    def _since_last_resend(self) -> list[str]:
+        kinds = (event.kind for event in reversed(self._events))
+        return list(takewhile(lambda kind: kind != Kind.RESENT, kinds))
 
     @property
     def reason(self) -> str:
@@ -125,9 +136,13 @@ class Timeline:
             origin = _("It was handed over by Django.")
         else:
             origin = _("It came in through the %(api)s.") % {"api": email.get_source_display()}
-        steps = [Step(email.created_at, Status.QUEUED, origin), *sorted(past, key=lambda s: s.at)]
+        steps = sorted(past, key=lambda step: step.at)
+        if Kind.IS_COPY not in self._kinds:
+            steps.insert(0, Step(email.created_at, Status.QUEUED, origin))
         if email.due_at and email.status != Status.SENDING:
-            steps.append(Step(email.due_at, "future", _("The next attempt is due.")))
+            steps.append(
+                Step(max(email.due_at, steps[-1].at), "future", _("The next attempt is due."))
+            )
         return steps
 
     def _gap(self) -> Iterator[Step]:
@@ -159,9 +174,9 @@ class Timeline:
 
 
 def _step(event: Event, times: int = 1, until: datetime | None = None) -> Step:
-    tone, text = _BY_PERSON.get(event.kind) or _BY_SERVICE[event.kind]
-    words = str(text) % {"service": event.service, "who": event.detail}
-    reply = "" if event.kind in _BY_PERSON else event.detail
+    tone, text = BY_PERSON.get(event.kind) or _BY_SERVICE[event.kind]
+    words = str(text) % {"service": event.service, "who": event.detail or _("A program")}
+    reply = "" if event.kind in BY_PERSON else event.detail
     return Step(event.at, tone, words, reply, times, until)
 
 

@@ -13,7 +13,7 @@ from django.db.models import Exists, F, OuterRef, Q
 from django.utils.translation import gettext as _
 
 from django_idemmail import clock
-from django_idemmail.database import Contended, Database
+from django_idemmail.database import Contended, Database, sql
 from django_idemmail.delivery import claims, handoff, repeats
 from django_idemmail.delivery.claims import Claim
 from django_idemmail.delivery.services import delivery_mode, route_for
@@ -69,7 +69,7 @@ def _decide(
     )
 
 
-def _hand_off(db: Database, email: Email, *, later: bool) -> None:
+def hand_off(db: Database, email: Email, *, later: bool) -> None:
     """With `later`, inline delivery is left to the caller or to `deliver_emails`."""
     if not (later and delivery_mode() == "inline"):
         queued = db.rows(Email).defer("content").get(pk=email.pk)
@@ -77,7 +77,7 @@ def _hand_off(db: Database, email: Email, *, later: bool) -> None:
 
 
 def resend(email: Email, by: str, *, later: bool = False) -> bool:
-    """Queue the same email, Message-ID and all, under its key again.
+    """Queue the same email, Message-ID and all, under its key again. It keeps a future time.
 
     Raises `IdempotencyConflict` if the key has meanwhile gone to another email, such as a retry.
     """
@@ -87,7 +87,11 @@ def resend(email: Email, by: str, *, later: bool = False) -> bool:
     if not route_for(email.mailer).named(email.service):
         values["service"] = ""  # Doubt would tie it to a service that is no longer set up.
     to, step = State.IN_DOUBT if email.doubted_at else State.QUEUED, (Event.Kind.RESENT, by)
-    values.update(token=uuid4(), due_at=now, queued_at=now)
+    due_at = now
+    if email.scheduled_at and clock.since(email.scheduled_at) < 0 and not email.doubted_at:
+        to, due_at = State.SCHEDULED, email.scheduled_at
+    # Not `due_at`: `queued_at` must differ from last time, or a second click could act again.
+    values.update(token=uuid4(), due_at=due_at, queued_at=now)
     with db.atomic():
         # A write, so that the purge cannot erase the content from here on.
         kept = db.rows(Email).filter(resendable(), pk=email.pk).update(finished_at=F("finished_at"))
@@ -95,7 +99,7 @@ def resend(email: Email, by: str, *, later: bool = False) -> bool:
             return False
         if email.key_digest:
             _reclaim_key(db, queued)
-    _hand_off(db, email, later=later)
+    hand_off(db, email, later=later)
     return True
 
 
@@ -123,19 +127,30 @@ def _reclaim_key(db: Database, email: Email) -> None:
 
 
 def mark_sent(email: Email, by: str) -> bool:
-    db = Database()
     refused = {
         mailbox: reply
         for mailbox, reply in (email.refused or {}).items()
         if mailbox not in (email.pending or ())
     }
-    values: dict[str, Any] = {"token": None, "doubted_at": None, "pending": None}
     # Dated by the attempt, so that it is not taken for a sign that the service is up now.
-    values.update(refused=refused or None, sent_at=email.sent_at or email.doubted_at or clock.now())
+    sent_at = email.sent_at or email.doubted_at or clock.now()
+    values = _without_doubt(email) | {"refused": refused or None, "sent_at": sent_at}
+    step = (Event.Kind.MARKED_SENT, by)
+    return bool(_decide(Database(), email, Transition.MARK_SENT, State.SENT, step, **values))
+
+
+def mark_not_sent(email: Email, by: str) -> bool:
+    """It fails, which frees its key, unless some recipients got it before the doubt arose."""
+    to, step = State.SENT if email.sent_at else State.FAILED, (Event.Kind.NOT_SENT, by)
+    values = _without_doubt(email)
+    return bool(_decide(Database(), email, Transition.MARK_NOT_SENT, to, step, **values))
+
+
+def _without_doubt(email: Email) -> dict[str, Any]:
+    values: dict[str, Any] = {"token": None, "doubted_at": None, "pending": None}
     if email.content_expires_at and clock.since(email.content_expires_at) >= 0:
         values["content"] = None  # Or it would get a new lease.
-    step = (Event.Kind.MARKED_SENT, by)
-    return bool(_decide(db, email, Transition.MARK_SENT, State.SENT, step, **values))
+    return values
 
 
 def cancel(email: Email, by: str) -> bool:
@@ -161,16 +176,23 @@ def reschedule(email: Email, when: datetime) -> bool:
 def release(email: Email, by: str, *, later: bool = False) -> bool:
     """Have a held email probe its service now. If that is still down, it is held again."""
     db, now, step = Database(), clock.now(), (Event.Kind.RELEASED, by)
-    values = {"token": uuid4(), "due_at": now, "queued_at": now}
+    # It has been due all along: mail that is overdue stays so until a worker takes it up.
+    due_at = min(email.scheduled_at or email.created_at, now)
+    values = {"token": uuid4(), "due_at": due_at, "queued_at": now}
     with db.atomic():
         if email.due_at or not _decide(db, email, Transition.RELEASE, State.QUEUED, step, **values):
             return False
         db.rows(Outage).filter(pk=email.service).update(probe_at=now)
-    _hand_off(db, email, later=later)
+    hand_off(db, email, later=later)
     return True
 
 
-def release_key(key: IdempotencyKey) -> bool:
+def release_key(key: IdempotencyKey, by: str = "") -> bool:
     """Let a finished key be used again."""
-    row = Database().rows(IdempotencyKey).filter(key_releasable(), pk=key.pk, token=key.token)
-    return bool(row.delete()[0])
+    db = Database()
+    row = db.rows(IdempotencyKey).filter(key_releasable(), pk=key.pk, token=key.token)
+    with db.atomic():
+        if (released := bool(row.delete()[0])) and key.email_id:
+            step = Event(email_id=key.email_id, kind=Event.Kind.KEY_RELEASED, detail=by)
+            sql.insert(db.connection, [step])
+    return released

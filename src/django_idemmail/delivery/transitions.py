@@ -40,9 +40,10 @@ class Transition(Enum):
     RELEASE = (S.HELD,), (S.QUEUED,)
     RESCHEDULE = (S.SCHEDULED,), (S.SCHEDULED,)
     CANCEL = (S.UNCLAIMED, *_WAITING), (S.CANCELED,)
-    RESEND = (S.FAILED, S.CANCELED, S.UNKNOWN), (S.QUEUED, S.IN_DOUBT)
+    RESEND = (S.FAILED, S.CANCELED, S.UNKNOWN), (S.QUEUED, S.SCHEDULED, S.IN_DOUBT)
     MARK_SENT = (S.UNKNOWN,), (S.SENT,)
     ERASE = (S.STARTING, S.IN_DOUBT, S.PARTLY_SENT), (S.QUEUED, S.CANCELED, S.UNKNOWN, S.SENT)
+    MARK_NOT_SENT = (S.UNKNOWN,), (S.FAILED, S.SENT)
 
     def __init__(self, sources: tuple[State, ...], targets: tuple[State, ...]) -> None:
         self.sources, self.targets = sources, targets

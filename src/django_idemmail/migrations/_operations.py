@@ -36,3 +36,28 @@ class AddCheckWithoutScan(migrations.AddConstraint):
                 cursor, table
             ):
                 super().database_backwards(app_label, editor, from_state, to_state)
+
+
+def build_index_concurrently(editor: Any, table: str, name: str, create: str) -> None:
+    """On PostgreSQL, with writes going on. `create` is a CREATE INDEX statement."""
+    # A tenant's new schema may be migrated inside a transaction, where that is not possible.
+    how = "" if editor.connection.in_atomic_block else " CONCURRENTLY"
+    with editor.connection.cursor() as cursor:
+        # A build that was interrupted leaves an index that is of no use.
+        if name in editor.connection.introspection.get_constraints(cursor, table):
+            editor.execute(f"DROP INDEX{how} {name}", params=None)
+    editor.execute(create.replace("CREATE INDEX", f"CREATE INDEX{how}", 1), params=None)
+
+
+class AddIndexWithoutLock(migrations.AddIndex):
+    """For a migration with `atomic = False`. MySQL and MariaDB take no lock to begin with."""
+
+    def database_forwards(
+        self, app_label: str, editor: Any, from_state: Any, to_state: Any
+    ) -> None:
+        model, connection = to_state.apps.get_model(app_label, self.model_name), editor.connection
+        if connection.vendor != "postgresql":
+            super().database_forwards(app_label, editor, from_state, to_state)
+        elif self.allow_migrate_model(connection.alias, model):
+            create = str(self.index.create_sql(model, editor))
+            build_index_concurrently(editor, model._meta.db_table, self.index.name, create)

@@ -118,6 +118,11 @@ class Email(models.Model):
             SparseIndex(fields=["original"], name="idemmail_email_original"),
             SparseIndex(fields=["repeated_at"], name="idemmail_email_repeated"),
             SparseIndex(fields=["content_expires_at"], name="idemmail_email_content"),
+            # For the admin's filters. Its values repeat, so it is small enough to be read whole.
+            models.Index(
+                fields=["service", "key_kind", "workspace", "differing_repeats"],
+                name="idemmail_email_filters",
+            ),
         ]
         # What the states in `delivery.states` rely on.
         constraints = [

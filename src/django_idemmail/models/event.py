@@ -22,8 +22,12 @@ class Event(models.Model):
         TAKEN_OVER = "taken_over", _("Taken over by a retry")
         RESENT = "resent", _("Resent")
         MARKED_SENT = "marked_sent", _("Marked as sent")
+        NOT_SENT = "not_sent", _("Closed as not sent")
         CANCELED = "canceled", _("Canceled")
         RELEASED = "released", _("Released")
+        KEY_RELEASED = "key_released", _("Key released")
+        COPIED = "copied", _("Copied")
+        IS_COPY = "is_copy", _("Made as a copy")
 
     email = reference("Email", related_name="events")
     at = models.DateTimeField(_("time"), default=clock.now)

@@ -39,6 +39,8 @@ class Workspace(models.Model):
     # Hours since the epoch.
     forward_hour = models.PositiveIntegerField(default=0, editable=False)
     forwards = models.PositiveIntegerField(default=0, editable=False)
+    # The admin form that added it, or last added credits, so that a double click does so once.
+    last_submission = models.UUIDField(null=True, editable=False)
     created_at = models.DateTimeField(_("created"), default=clock.now, editable=False)
 
     class Meta:
