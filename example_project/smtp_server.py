@@ -50,11 +50,14 @@ class SMTPServer:
         login: tuple[str, str] | None = None,
         most_connections: int | None = None,
         longest_session: float = float("inf"),
+        most_recipients: float = float("inf"),
+        too_many_recipients: str = "452 4.5.3 too many recipients",
     ) -> None:
         self.host, self.port = "127.0.0.1", port
         self.pipelining, self.latency = pipelining, latency
         self.tls, self.implicit_tls, self.login = tls, implicit_tls, login
         self.most_connections, self.longest_session = most_connections, longest_session
+        self.most_recipients, self.too_many_recipients = most_recipients, too_many_recipients
         self.received: list[Received] = []
         self.commands: list[str] = []
         self.connections = self.peak_connections = self.round_trips = 0
@@ -233,7 +236,9 @@ class _Session:
             self.sender = _address(line)
 
     def on_rcpt(self, line: bytes) -> None:
-        if self.answer("RCPT", line, "503 MAIL first" if self.sender is None else "250 ok"):
+        full = len(self.recipients) >= self.server.most_recipients
+        reply = self.server.too_many_recipients if full else "250 ok"
+        if self.answer("RCPT", line, "503 MAIL first" if self.sender is None else reply):
             self.recipients.append(_address(line))
 
     def on_data(self, line: bytes) -> None:

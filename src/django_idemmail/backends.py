@@ -1,9 +1,12 @@
 import asyncio
 import contextvars
+import inspect
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from django.core.mail import EmailMessage
 from django.core.mail.backends.base import BaseEmailBackend
@@ -11,11 +14,18 @@ from django.db import connections
 from django.views.decorators.debug import sensitive_variables
 
 from django_idemmail import private
+from django_idemmail.conf import config
+from django_idemmail.delivery.services import Route, current_route, delivery_mode
 from django_idemmail.exceptions import raise_first
+
+_OWN_ATTRIBUTES = ("alias", "fail_silently")
 
 
 class EmailBackend(BaseEmailBackend):
-    """Sends each email once per key, through the configured services. Takes SMTP options."""
+    """Sends each email once per key, through the configured services.
+
+    It takes the first service's options, and has that service's attributes.
+    """
 
     delivers_through_services = True
     """Marks this class and its subclasses as unfit to be a service."""
@@ -28,28 +38,95 @@ class EmailBackend(BaseEmailBackend):
         self.alias = alias
         self.fail_silently = fail_silently
         self._options = options
+        self._opened = False
+        self._open_backend: Any = None
+        """The first service's, once the caller has asked for its raw connection."""
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and name not in _OWN_ATTRIBUTES:
+            value = getattr(self._route().services[0].build(), name, self)
+            if name == "ssl_context" and value is not self:  # What is changed in it must count.
+                self.ssl_context = value
+            if value is not self and not inspect.ismethod(value):
+                return value
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _route(self) -> Route:
+        alias = "" if self.alias in (None, "default") else str(self.alias)
+        route = current_route(alias).with_options(self._options)
+        if self._open_backend:
+            return route.only(open_backend=self._open_backend)
+        assigned = {
+            name: value
+            for name, value in vars(self).items()
+            if not (name.startswith("_") or name in _OWN_ATTRIBUTES or hasattr(type(self), name))
+        }
+        first = route.services[0].build() if assigned else None
+        changed = {
+            name: value for name, value in assigned.items() if getattr(first, name, value) != value
+        }
+        return route.only(attributes=changed) if changed else route
+
+    def open(self) -> bool | None:
+        """Reach the first service, and raise what its own backend would."""
+        if self._opened:
+            return False
+        backend = self._route().services[0].build()
+        if getattr(backend, "timeout", 0) is None:
+            backend.timeout = config().timeout
+        try:
+            backend.open()
+        except OSError:
+            if not self.fail_silently:
+                raise
+            return None
+        finally:
+            with suppress(OSError):
+                backend.close()  # Our SMTP transport keeps the connection for the next send.
+        self._opened = True
+        return True
+
+    def close(self) -> None:
+        backend, self._open_backend, self._opened = self._open_backend, None, False
+        if backend:
+            backend.close()
+
+    def __enter__(self) -> Self:
+        # An outage must not fail the block if its mail can wait, or go another way.
+        if delivery_mode() != "inline" or len(self._route().services) > 1:
+            return self
+        return super().__enter__()
+
+    @property
+    def connection(self) -> Any:
+        """The first service's own, after `open()`. Mail then goes through it, until `close()`."""
+        if self._opened and not self._open_backend:
+            backend = self._route().services[0].build()
+            if hasattr(backend, "connection"):
+                backend.open()
+                self._open_backend, self._lock = backend, threading.RLock()
+        return self._open_backend and self._open_backend.connection
 
     @sensitive_variables()
     def send_messages(self, email_messages: Iterable[EmailMessage]) -> int:
         # A backend may be built before the app registry is ready, so models are imported late.
         from django_idemmail.accept.batch import Batch
         from django_idemmail.accept.error_mail import called_by_error_handler
-        from django_idemmail.delivery.services import route_for
 
         messages = list(email_messages or ())
         if not messages:
             return 0
-        mailer = "" if self.alias in (None, "default") else str(self.alias)
         on_event_loop = _in_event_loop()
         batch = Batch(
-            route_for(mailer).with_options(self._options),
+            self._route(),
             from_error_handler=called_by_error_handler(),
             on_event_loop=on_event_loop,
         )
-        if on_event_loop:
-            _off_the_event_loop(partial(batch.send, messages))
-        else:
-            batch.send(messages)
+        with self._lock if self._open_backend else nullcontext():
+            if on_event_loop:
+                _off_the_event_loop(partial(batch.send, messages))
+            else:
+                batch.send(messages)
         raise_first(batch.errors, fail_silently=self.fail_silently)
         return batch.sent
 

@@ -95,9 +95,11 @@ def _services(value: Any) -> tuple[str | Mapping[str, Any], ...]:
     def well_formed(entry: Any) -> bool:
         return isinstance(entry, str) or (
             isinstance(entry, Mapping)
-            and set(entry) <= {"BACKEND", "OPTIONS", "NAME"}
+            and set(entry) <= {"BACKEND", "OPTIONS", "NAME", "KEY_HEADER"}
             and isinstance(entry.get("BACKEND"), str)
-            and isinstance(entry.get("OPTIONS", {}), Mapping)
+            and (
+                isinstance(options := entry.get("OPTIONS", {}), Mapping | str) or callable(options)
+            )
             and isinstance(entry.get("NAME", ""), str)
             and len(entry.get("NAME", "")) <= 50
         )
@@ -105,9 +107,14 @@ def _services(value: Any) -> tuple[str | Mapping[str, Any], ...]:
     if not isinstance(value, list | tuple) or not value or not all(map(well_formed, value)):
         raise ValueError(
             "Use a list of one or more services, each a MAILERS alias or a dict with 'BACKEND' "
-            "and, optionally, 'OPTIONS' and a 'NAME' of up to 50 characters."
+            "and, optionally, 'OPTIONS', 'KEY_HEADER' and a 'NAME' of up to 50 characters."
         )
-    return tuple(value)
+    return tuple(
+        {**entry, "OPTIONS": _function(entry["OPTIONS"])}
+        if isinstance(entry, Mapping) and isinstance(entry.get("OPTIONS"), str)
+        else entry
+        for entry in value
+    )
 
 
 def _workspace(value: Any) -> str | Callable[[], str]:
@@ -132,7 +139,7 @@ def _function(value: Any) -> Callable[..., Any]:
     except ImportError as error:
         raise ValueError(f"Use a dotted path that can be imported: {error}.") from error
     if not callable(function):
-        raise ValueError("Use a function of the message, or the dotted path to one.")
+        raise ValueError("Use a function, or the dotted path to one.")
     return function
 
 
@@ -180,6 +187,7 @@ class Config:
     workspace: str | Callable[[], str] | None = _setting(None, _workspace)
     cache: str = _setting("default", _cache_alias)
     key_function: Callable[..., Any] | None = _setting(None, _function)
+    account_function: Callable[..., Any] | None = _setting(None, _function)
     block_list: frozenset[str] | None = _setting(None, _block_list)
     rate_limit: Rate | None = _setting(None, _rate)
 

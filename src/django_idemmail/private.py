@@ -16,6 +16,8 @@ MIME_BUILDERS = [
     if name == "message" or name.startswith(("_add_", "_create_", "_set_", "_idna_"))
 ]
 """The methods by which a subclass of `EmailMessage` can change its MIME."""
+SMTP_STEPS = ("_send", "prep_address")
+"""The methods by which a subclass of Django's SMTP backend can change what it sends."""
 
 
 def atomic_blocks(connection: Any) -> list[bool]:

@@ -18,7 +18,7 @@ def digest(count):
 def test_each_message_is_settled_alone_and_the_error_comes_at_the_end(smtp):
     smtp.fail("RCPT", "550 no", matching="user1@")
     messages = digest(10)
-    messages[4].idempotency_key = "not valid"
+    messages[4].idempotency_key = "not\nvalid"
     with pytest.raises(InvalidIdempotencyKey) as raised:
         connection().send_messages(iter(messages))
     assert raised.value.__notes__ == ["2 messages of this batch met an error."]
@@ -27,10 +27,10 @@ def test_each_message_is_settled_alone_and_the_error_comes_at_the_end(smtp):
     assert messages[9].idemmail_status.status == "sent"
 
 
-def test_after_throttling_a_retry_sends_just_the_rest(smtp):
+def test_after_refusals_a_retry_sends_just_the_rest(smtp):
     for n in range(10, 20):
-        smtp.fail("DOT", "454 throttled", matching=f"user{n}@", times=9)
-    with idempotency_scope(digest="monday"), pytest.raises(DeliveryFailed, match="throttled"):
+        smtp.fail("DOT", "451 later", matching=f"user{n}@", times=4)
+    with idempotency_scope(digest="monday"), pytest.raises(DeliveryFailed, match="later"):
         connection().send_messages(digest(20))
     assert len(smtp.received) == 10
     with idempotency_scope(digest="monday"):

@@ -28,7 +28,8 @@ def run(provider, monkeypatch):
 
 @pytest.mark.parametrize("example", [SERVICES, ENGINE, REFUSALS])
 def test_the_settings_pass_the_checks(run, override, example):
-    override(IDEMMAIL=run(example), **mail_settings(host="127.0.0.1"))
+    chosen = run(example)
+    override(IDEMMAIL=chosen, **mail_settings(**{} if "SERVICES" in chosen else {"host": "a"}))
     call_command("check", "--tag=idemmail", "--fail-level=WARNING")
 
 

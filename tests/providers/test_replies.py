@@ -48,7 +48,7 @@ def verdict(backend):
         (page(401), "denied"),
         (page(402), "denied"),
         (page(404), "denied"),
-        (page(429), "deferred"),
+        (page(429), "busy"),
         (page(413), "rejected"),
         (reply(400, ["wrong"]), "rejected"),
     ],

@@ -11,7 +11,7 @@ from django.core.mail import EmailMessage
 from django.db import Error
 from django.views.decorators.debug import sensitive_variables
 
-from django_idemmail.accept import committed, error_mail, intake, workspace
+from django_idemmail.accept import anymail, committed, error_mail, intake, workspace
 from django_idemmail.accept.memory import Memory
 from django_idemmail.accept.message import OutgoingMessage
 from django_idemmail.conf import config
@@ -179,7 +179,8 @@ class Batch:
 
     def _replay(self, one: OutgoingMessage, holder: Holder) -> None:
         repeats.check_same_envelope(one.email, holder)
-        one.report(repeats.replay_result(one.email.key, holder))
+        original = anymail.original(self._db, holder.email_id) if self.route.uses_anymail else None
+        one.report(repeats.replay_result(one.email.key, holder), original)
         self._handover.add_replay(one, holder, self._outside)
         self.sent += 1
 

@@ -55,6 +55,7 @@ def send(message: EmailMessage, route: Route, given_up: dict[str, Outcome]) -> b
             runner.start(job)
             runner.finish()
         message.idemmail_status = reports.result_of(job.email, recorded=False)  # type: ignore[attr-defined]
+        vars(message).update(job.envelope.reported)
         if job.email.status != Status.SENT:
             logger.error("An error email is %s. %s", job.email.status, job.outcome.detail)
         return job.email.status == Status.SENT

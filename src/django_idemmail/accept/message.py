@@ -3,6 +3,7 @@
 from typing import Any
 from uuid import UUID
 
+from django_idemmail.accept import anymail
 from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.database import Database
 from django_idemmail.delivery.services import Route, delivery_mode
@@ -28,8 +29,11 @@ class OutgoingMessage(Outgoing):
         """It belongs to the caller's transaction, and claims its keys after the commit."""
         self._scope = current_block.get()
 
-    def report(self, result: SendResult) -> None:
+    def report(self, result: SendResult, original: Email | None = None) -> None:
         self.message.idemmail_status = result
+        if self.route.uses_anymail:
+            mailboxes = self.envelope.content.mailboxes()
+            self.message.anymail_status = anymail.status(result, original or self.email, mailboxes)
 
     def derive_keys(self, db: Database, workspace_id: int | None) -> None:
         self.email.workspace_id = workspace_id

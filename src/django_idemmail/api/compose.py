@@ -20,7 +20,7 @@ from django_idemmail.api import wire
 from django_idemmail.api.errors import ApiError, Cause, unfillable
 from django_idemmail.api.wire import LARGEST_MESSAGE
 from django_idemmail.database import Database
-from django_idemmail.delivery.services import our_mailers, route_for
+from django_idemmail.delivery.services import current_route, our_mailers
 from django_idemmail.message import address_lists
 from django_idemmail.message.addresses import mailbox
 from django_idemmail.message.capture import capture
@@ -99,7 +99,7 @@ class Composer:
 
     def __init__(self, db: Database, api_key: ApiKey, source: str) -> None:
         self._db, self._api_key, self._source = db, api_key, source
-        self._route = route_for(our_mailers()[0])
+        self._route = current_route(our_mailers()[0])
         self._templates: dict[str, Template | None] = {}
         self._room = LARGEST_MESSAGE
 

@@ -8,12 +8,13 @@ from django.db import Error
 from django_idemmail import clock
 from django_idemmail.conf import Retry, config
 from django_idemmail.delivery import lapses, unsubscribed
-from django_idemmail.delivery.services import Route, Service
+from django_idemmail.delivery.service import Service
+from django_idemmail.delivery.services import Route
 from django_idemmail.delivery.states import State
 from django_idemmail.exceptions import DeliveryError, is_interruption
 from django_idemmail.models import Email, Event, Status
 from django_idemmail.models.fields import storable
-from django_idemmail.transports.attempt import Envelope, Outcome, Verdict
+from django_idemmail.transports.attempt import Envelope, Fault, Outcome, Verdict
 from django_idemmail.transports.base import Transport
 from django_idemmail.transports.retry import Retries
 
@@ -49,11 +50,12 @@ class Job:
         self._was_sent = email.sent_at is not None
         self._awaited: Service | None = None
         self._service_untried = False
-        self.services = [
-            service
-            for service in route.services
-            if not (self._pinned and email.service) or service.name == email.service
-        ]
+        envelope.in_doubt = email.doubted_at is not None
+        self.services = (
+            [service for service in route.services if service.name == email.service]
+            if self._pinned and email.service
+            else route.services_for(envelope.content)
+        )
         """The current one, then those still to try."""
 
     @property
@@ -70,7 +72,12 @@ class Job:
         outcome = self.outcome
         # A service that takes keys can afford to be asked again, and has not answered even so.
         unanswered = outcome.verdict is Verdict.AMBIGUOUS and self.service.supports.keys_for
-        return bool(unanswered or outcome.timed_out or outcome.verdict in _OUTAGES)
+        down = outcome.verdict in _OUTAGES or outcome.fault is Fault.OUTAGE
+        return bool(unanswered or outcome.timed_out or down)
+
+    @property
+    def _nobody_may_send(self) -> bool:
+        return self.outcome.verdict is Verdict.BLOCKED or self.outcome.fault is Fault.RECIPIENT
 
     @property
     def news(self) -> bool:
@@ -106,7 +113,10 @@ class Job:
                 self.outcome = outcome
                 email.attempts -= 1
                 return delay
-            outcome = replace(outcome, verdict=Verdict.UNREACHABLE, timed_out=True)
+            if outcome.fault is Fault.LOAD:
+                outcome = replace(outcome, verdict=Verdict.DEFERRED)
+            else:
+                outcome = replace(outcome, verdict=Verdict.UNREACHABLE, timed_out=True)
         self.outcome, self._service_untried = outcome, False
         accepted = outcome.verdict is Verdict.ACCEPTED
         refused = {
@@ -120,10 +130,11 @@ class Job:
             refused[storable(mailbox)] = [code, storable(text)]
         email.refused = refused or None
         if accepted:
+            earlier_ids = email.provider_id if email.sent_at else ""
+            email.provider_id = f"{earlier_ids} {storable(outcome.provider_id)}".strip()
             email.sent_at = email.sent_at or clock.now()
             email.doubted_at = None
             email.pending = self.envelope.recipients or None
-            email.provider_id = storable(outcome.provider_id)
         elif outcome.verdict is Verdict.AMBIGUOUS:
             email.doubted_at = email.doubted_at or clock.now()
         if not accepted or refused or email.attempts > 1:
@@ -150,9 +161,10 @@ class Job:
             self._awaited = self._awaited or self.service
         # Mail that nobody waits for can sit out a passing refusal.
         waits = verdict is Verdict.DEFERRED and not self.caller_waits
-        if self._pinned or waits or verdict is Verdict.BLOCKED or len(self.services) < 2:
+        if self._pinned or waits or self._nobody_may_send or len(self.services) < 2:
             return False
         del self.services[0]
+        self.envelope.most_recipients, self.envelope.reported = None, {}
         self.retries, self._service_untried = None, True
         if not self._was_held:
             self._note(Event.Kind.FAILOVER, "")
@@ -175,9 +187,16 @@ class Job:
         elif email.doubted_at:
             self.state = State.UNKNOWN
         elif email.sent_at:
-            self.state, email.pending = State.SENT, None
+            self._give_up_on_the_rest()
         else:
             self.state = State.FAILED
+
+    def _give_up_on_the_rest(self) -> None:
+        email, detail = self.email, storable(self.outcome.detail)
+        code, _, text = detail.partition(" ")
+        reply = [int(code), text] if code.isdecimal() else [550, detail]
+        email.refused = dict.fromkeys(email.pending or (), reply) | (email.refused or {})
+        self.state, email.pending = State.SENT, None
 
     def _postpone(self) -> None:
         email = self.email
@@ -185,8 +204,11 @@ class Job:
         if self.exception and (self.fails_open or is_interruption(self.exception)):
             wait = 0.0
         else:
-            # The wait grows with the email's age, from about a minute to about an hour.
-            wait = min(max(clock.since(email.queued_at) / 2, clock.MINUTE), clock.HOUR)
+            # The wait grows from about a minute to about an hour. Doubt starts it again, since
+            # the service remembers the key only for so long.
+            wait = min(
+                max(clock.since(email.doubted_at or email.queued_at) / 2, clock.MINUTE), clock.HOUR
+            )
             asked = min(self.outcome.retry_after or 0, clock.DAY)
             wait = max(wait * random.uniform(0.8, 1), asked)
         self.state, email.due_at = self._waiting_state, clock.after(wait)
@@ -210,7 +232,7 @@ class Job:
         return State.QUEUED if self.email.queued_at else State.STARTING
 
     def _should_hold(self) -> bool:
-        if self.caller_waits or self._pinned or self._awaited is None:
+        if self.caller_waits or self._pinned or self._awaited is None or self._nobody_may_send:
             return False
         return self.outcome.verdict in (*_OUTAGES, Verdict.REJECTED)
 

@@ -15,15 +15,19 @@ from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Database, sql
 from django_idemmail.delivery.job import Job
-from django_idemmail.delivery.services import Service, route_for
+from django_idemmail.delivery.recent import IN_A_ROW, Recent, Setback
+from django_idemmail.delivery.service import Service
+from django_idemmail.delivery.services import route_for
 from django_idemmail.delivery.transitions import Transition, move_all
 from django_idemmail.models import Email, Outage, Status
 from django_idemmail.models.fields import storable
-from django_idemmail.transports.attempt import Outcome, Verdict
+from django_idemmail.transports.attempt import Fault, Outcome, Verdict
 
 logger = logging.getLogger("django_idemmail")
 
 LONGEST_PROBE_INTERVAL = clock.MINUTE
+# Where a probe that fails leaves an email in doubt, there must be few.
+_COSTLY_PROBE_INTERVALS = (10, 15 * clock.MINUTE)
 _REFRESH_INTERVAL = 1
 _ANY = sql.Statement(f"SELECT 1 FROM {Outage._meta.db_table} LIMIT 1")
 
@@ -42,6 +46,8 @@ class Outages:
         self._fresh_until = 0.0
         self._failed_at: dict[str, float] = {}
         self._probing: set[str] = set()
+        self._streaks: dict[str, list[Setback]] = {}
+        self._took_mail: set[str] = set()
 
     def refresh(self) -> None:
         """This also tests the connection, so that a dead one casts no doubt on the next write."""
@@ -80,6 +86,40 @@ class Outages:
             with suppress(Error):
                 db.run(lambda: db.rows(Outage).filter(pk=service.name).update(probe_at=clock.now()))
 
+    def weigh(self, job: Job, outcome: Outcome) -> Outcome:
+        """What one email cannot tell: that its doubt or its refusal is the service's trouble."""
+        name, in_doubt = job.service.name, outcome.verdict is Verdict.AMBIGUOUS
+        if outcome.verdict is Verdict.ACCEPTED:
+            self._took_mail.add(name)
+            self._streaks.pop(name, None)
+        if not in_doubt and outcome.fault is not Fault.POLICY:
+            return outcome
+        email, detail = job.email, storable(outcome.detail)
+        latest = Setback(name, clock.now(), outcome.verdict, detail, email.pk, email.recipient)
+        self._streaks.setdefault(name, []).append(latest)
+        alike = [one for one in self._streak(name) if one.kind == latest.kind]
+        if in_doubt:
+            count = len({one.email_id for one in alike})
+        else:
+            count = len({one.recipient for one in alike if one.gist == latest.gist})
+        if count < IN_A_ROW and not self.is_down(job.service):
+            return outcome
+        if in_doubt:
+            return replace(outcome, fault=Fault.OUTAGE)
+        return Outcome.of(Fault.ACCOUNT, outcome.error, reply=outcome.reply)
+
+    def _streak(self, name: str) -> list[Setback]:
+        """This run's, which may not be written yet, and that of all processes before it."""
+        if (db := self.db) and name not in self._took_mail:
+            with suppress(Error):
+                return [*self._streaks[name], *db.read(lambda: Recent(db).streak(name))]
+        return self._streaks[name]
+
+    def note_load(self, job: Job) -> None:
+        """A caller who has waited for room in vain does not wait again for each email."""
+        if self.attended and job.retries and job.retries.waited_in_vain:
+            self.given_up[job.service.name] = job.outcome
+
     def report(self, service: Service, failure: Outcome | None) -> None:
         name, db = service.name, self.db
         probed = name in self._probing
@@ -90,8 +130,9 @@ class Outages:
                 with suppress(Error):  # The next email will find out the same.
                     db.run_eventually(partial(_mark_up, db, name))
             return
-        if self.attended and (failure.timed_out or failure.verdict is Verdict.DENIED):
-            in_doubt = failure.verdict is Verdict.AMBIGUOUS  # The next emails are in none.
+        in_doubt = failure.verdict is Verdict.AMBIGUOUS  # The next emails are in none.
+        costly = in_doubt and not service.supports.keys_for
+        if self.attended and (failure.timed_out or costly or failure.verdict is Verdict.DENIED):
             self.given_up[name] = (
                 replace(failure, verdict=Verdict.UNREACHABLE) if in_doubt else failure
             )
@@ -100,12 +141,16 @@ class Outages:
             Outage(service=name, reason=storable(failure.detail)),
             name not in self._down,
         )
+        intervals = _COSTLY_PROBE_INTERVALS if costly else (0, LONGEST_PROBE_INTERVAL)
+        outage.probe_at = clock.after(intervals[0])
         self._down.setdefault(name, outage)
         if db:
             if is_news and not self.attended:  # Whoever waits has the email's own error.
                 logger.error("The service %r is down. %s", name, outage.reason)
             with suppress(Error):
-                db.run_eventually(partial(_mark_down, db, outage, probed or self.attended))
+                db.run_eventually(
+                    partial(_mark_down, db, outage, probed or self.attended, intervals)
+                )
 
     def _win_probe(self, outage: Outage) -> bool:
         name, db = outage.service, self.db
@@ -123,13 +168,15 @@ class Outages:
         return False
 
 
-def _mark_down(db: Database, outage: Outage, probed: bool) -> None:
+def _mark_down(db: Database, outage: Outage, probed: bool, intervals: tuple[float, float]) -> None:
     known = db.rows(Outage).filter(pk=outage.pk).first()
     if known is None:
         with suppress(IntegrityError), db.atomic():
             sql.insert(db.connection, [outage])
     elif probed:  # A straggler from before the outage must not make way for a second probe.
-        wait = min(clock.since(known.since), LONGEST_PROBE_INTERVAL)  # Doubles, up to the limit.
+        wait = min(
+            max(clock.since(known.since), intervals[0]), intervals[1]
+        )  # Doubles, up to the limit.
         values = {"probe_at": clock.after(wait), "reason": outage.reason}
         sql.execute(db.connection, sql.update(db.connection, Outage, values, service=outage.pk))
 

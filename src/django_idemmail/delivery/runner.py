@@ -23,10 +23,10 @@ from django_idemmail.database import Database
 from django_idemmail.delivery import records, reports
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.outages import Outages
-from django_idemmail.delivery.services import Service
+from django_idemmail.delivery.service import Service
 from django_idemmail.delivery.states import State
 from django_idemmail.exceptions import ProviderError, UnsupportedMessage, is_interruption
-from django_idemmail.transports.attempt import Attempt, Outcome, Verdict
+from django_idemmail.transports.attempt import Attempt, Fault, Outcome, Verdict
 from django_idemmail.transports.base import Transport, log_refusals
 
 logger = logging.getLogger("django_idemmail")
@@ -230,20 +230,24 @@ class Runner:
         if self._is_one_connection_too_many(step, outcome):
             self._limit = max(self._limit - 1, 1)
             self._limit_until = time.monotonic() + _RETEST_CONNECTION_LIMIT_AFTER
-            job.email.attempts -= 1
-            job.outcome = outcome  # In case the run ends first.
-            return self._wait(job, 0)
-        delay = job.record(outcome)
+            if outcome.retry_after is None:
+                job.email.attempts -= 1
+                job.outcome = outcome  # In case the run ends first.
+                return self._wait(job, 0)
+        delay = job.record(self.outages.weigh(job, outcome))
         if not job.is_error_mail:
             log_refusals(job.email.pk, outcome)
         self._answers += not job.found_outage
         if delay is not None and not (job.found_outage and self.outages.ends_retries(job)):
             return self._wait(job, delay)
         self.outages.report(job.service, job.outcome if job.found_outage else None)
+        self.outages.note_load(job)
         self._leave_service(job)
 
     def _is_one_connection_too_many(self, step: _Step, outcome: Outcome) -> bool:
-        if step.leaving or outcome.verdict not in (Verdict.UNREACHABLE, Verdict.BUSY):
+        if outcome.verdict is Verdict.BUSY:  # Office 365 says so only after the content.
+            return step.crowded and outcome.fault is not Fault.RECIPIENT_LIMIT
+        if step.leaving or outcome.verdict is not Verdict.UNREACHABLE:
             return False
         if outcome.timed_out:  # A full server may leave a connection waiting, and serve the rest.
             return self._answers > step.answers_before

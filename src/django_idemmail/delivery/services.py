@@ -1,11 +1,11 @@
 """The services that a mailer's email may go through, in order."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import Any
+from uuid import UUID
 
-import django
 from django.conf import settings
 from django.core import mail
 from django.core.mail.backends import locmem
@@ -14,53 +14,17 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.utils.module_loading import import_string
 
-from django_idemmail import private
 from django_idemmail.conf import config
+from django_idemmail.delivery.service import Service, configured_mailers
 from django_idemmail.exceptions import ConfigurationError
-from django_idemmail.transports import smtp
-from django_idemmail.transports.base import Supports, Transport
-from django_idemmail.transports.wrapped import WrappedBackend, supports_of
+from django_idemmail.message.content import Content
+from django_idemmail.transports.wrapped.providers import is_anymail
 
 _SMTP = "django_idemmail.transports.smtp.EmailBackend"
 _DJANGO_SMTP = "django.core.mail.backends.smtp.EmailBackend"
 _LOCMEM = "django.core.mail.backends.locmem.EmailBackend"
 _ACCOUNT_OPTIONS = ("host", "port", "username", "base_url", "api_key")
-
-
-@dataclass(frozen=True, repr=False, eq=False)  # No repr: options hold passwords.
-class Service:
-    name: str
-    backend_class: type
-    options: Mapping[str, Any]
-    ad_hoc_options: frozenset[str] = frozenset()
-
-    @cached_property
-    def supports(self) -> Supports:
-        return supports_of(self.backend_class)
-
-    def transport(self) -> Transport:
-        if issubclass(self.backend_class, Transport):
-            return self._shared
-        return WrappedBackend(self._build())
-
-    @cached_property
-    def _shared(self) -> Any:
-        return self._build()
-
-    def _build(self) -> Any:
-        # A silent backend would hide the very errors that decide an email's fate.
-        options = {name: value for name, value in self.options.items() if name != "fail_silently"}
-        if django.VERSION >= (6, 1):
-            # Under MAILERS, an alias stops a backend from reading the EMAIL_* settings.
-            options["alias"] = self.name if configured_mailers() is not None else None
-            if self.ad_hoc_options:
-                options[private.IGNORED_OPTIONS] = set(self.ad_hoc_options)
-        try:
-            return self.backend_class(**options)
-        except (TypeError, ValueError) as error:
-            raise ConfigurationError(
-                f"The service {self.name!r} cannot be set up: {error}"
-            ) from error
+_LONGEST_MAILER = 100
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -75,11 +39,16 @@ class Route:
         return any(service.supports.any_attribute for service in self.services)
 
     @cached_property
+    def uses_anymail(self) -> bool:
+        return any(is_anymail(service.backend_class) for service in self.services)
+
+    @cached_property
     def account(self) -> str:
         """Tells senders' accounts apart in guessed keys."""
         primary = self.services[0]
-        names = sorted({*_ACCOUNT_OPTIONS, *primary.ad_hoc_options} - {"password", "timeout"})
-        values = {name: primary.options.get(name) for name in names}
+        names = {*_ACCOUNT_OPTIONS, *primary.ad_hoc_options, *primary.attributes}
+        given = {**primary.options, **primary.attributes}
+        values = {name: given.get(name) for name in sorted(names - {"password", "timeout"})}
         plain = [
             f"{name}={value}" for name, value in values.items() if isinstance(value, str | int)
         ]
@@ -88,9 +57,15 @@ class Route:
     def named(self, name: str) -> Service | None:
         return next((service for service in self.services if service.name == name), None)
 
+    def services_for(self, content: Content) -> list[Service]:
+        """The primary, and those backups that would send the same email."""
+        primary, *backups = self.services
+        able = (one for one in backups if one.supports.can_stand_in(primary.supports, content))
+        return [primary, *able]
+
     def with_options(self, options: Mapping[str, Any]) -> "Route":
         """The route for a connection made with options of its own, such as `auth_user`."""
-        configured = _mailer_options(self.mailer)
+        configured = mailer_options(_split(self.mailer)[0])
         own = {
             name: value
             for name, value in options.items()
@@ -98,16 +73,11 @@ class Route:
         }
         if not own:
             return self
-        # No backups: they would send from an account that the caller did not ask for.
-        primary = self.services[0]
-        service = replace(
-            primary, options={**primary.options, **own}, ad_hoc_options=frozenset(own)
-        )
-        return Route(self.mailer, (service,), ad_hoc=True)
+        return self.only(options={**self.services[0].options, **own}, ad_hoc_options=frozenset(own))
 
-
-def configured_mailers() -> Mapping[str, Mapping[str, Any]] | None:
-    return getattr(settings, "MAILERS", None) if django.VERSION >= (6, 1) else None
+    def only(self, **changes: Any) -> "Route":
+        """No backups: they would send from an account that the caller did not ask for."""
+        return Route(self.mailer, (replace(self.services[0], **changes),), ad_hoc=True)
 
 
 def is_our_backend(path: str) -> bool:
@@ -127,8 +97,29 @@ def our_mailers() -> list[str]:
     return sorted(aliases) or [""]
 
 
-def _mailer_options(mailer: str) -> Mapping[str, Any]:
-    return (configured_mailers() or {}).get(mailer or "default", {}).get("OPTIONS", {})
+def mailer_options(alias: str) -> Mapping[str, Any]:
+    return (configured_mailers() or {}).get(alias or "default", {}).get("OPTIONS", {})
+
+
+def current_route(alias: str) -> Route:
+    """For mail that is sent now. Its account is stored with it, as `alias/account`."""
+    name_account = config().account_function
+    account = name_account() if name_account else None
+    if account is None or account == "":
+        return route_for(alias)
+    if not isinstance(account, str | int | UUID) or len(f"{alias}/{account}") > _LONGEST_MAILER:
+        raise ConfigurationError(
+            "IDEMMAIL['ACCOUNT_FUNCTION'] must return None, a number, a UUID or a text of up to "
+            f"{_LONGEST_MAILER - len(alias) - 1} characters."
+        )
+    return route_for(f"{alias}/{account}")
+
+
+def _split(mailer: str) -> tuple[str, str | None]:
+    if mailer in (configured_mailers() or {}):
+        return mailer, None
+    alias, _, account = mailer.partition("/")
+    return alias, account or None
 
 
 def _under_test_runner() -> bool:
@@ -151,7 +142,7 @@ def route_for(mailer: str = "") -> Route:
     return Route(mailer, tuple(Service(s.name, locmem.EmailBackend, {}) for s in route.services))
 
 
-@cache
+@lru_cache(maxsize=1024)
 def configured_route(mailer: str) -> Route:
     services: list[Service] = []
     for position, entry in enumerate(config().services or [{"BACKEND": _SMTP}], start=1):
@@ -186,16 +177,31 @@ def _service(entry: str | Mapping[str, Any], mailer: str) -> Service:
         )
 
     name = entry.get("NAME") or path.removesuffix(".EmailBackend").rpartition(".")[2][:50]
-    options = dict(entry.get("OPTIONS", {}))
-    if issubclass(backend_class, smtp.EmailBackend) and "host" not in options:
-        name = f"{name}:{mailer}" if mailer else name
-        options = {**_mailer_options(mailer), **options}
-    elif issubclass(backend_class, DjangoSMTPBackend) and "host" in options:
-        options = _self_contained(options)
-    return Service(name, backend_class, options)
+    alias, account = _split(mailer)
+    given, key_header = entry.get("OPTIONS", {}), entry.get("KEY_HEADER") or ""
+    # Each server and each account has outages of its own.
+    if callable(given):
+        name = f"{name}:{mailer.removeprefix('/')}" if mailer else name
+        look_up: Callable[..., Any] = given
+        return Service(
+            name,
+            backend_class,
+            {},
+            key_header,
+            look_up_options=lambda: _completed(backend_class, look_up(account), alias),
+        )
+    if alias and issubclass(backend_class, DjangoSMTPBackend) and "host" not in given:
+        name = f"{name}:{alias}"
+    return Service(name, backend_class, _completed(backend_class, given, alias), key_header)
 
 
-def _self_contained(options: dict[str, Any]) -> dict[str, Any]:
+def _completed(backend_class: type, options: Mapping[str, Any], alias: str) -> Mapping[str, Any]:
+    if not issubclass(backend_class, DjangoSMTPBackend):
+        return dict(options)
+    return _self_contained(options) if "host" in options else {**mailer_options(alias), **options}
+
+
+def _self_contained(options: Mapping[str, Any]) -> dict[str, Any]:
     """Keep Django from filling the gaps, password and all, from another server's settings."""
     port = 465 if options.get("use_ssl") else 587 if options.get("use_tls") else 25
     defaults = dict.fromkeys(("username", "password", "ssl_keyfile", "ssl_certfile"), "")

@@ -3,6 +3,7 @@
 import copy
 import email
 import email.policy
+import hashlib
 import re
 import secrets
 from collections.abc import Callable
@@ -26,7 +27,8 @@ MODERN_EMAIL_API = django.VERSION >= (6, 0)
 class RebuiltMessage(EmailMultiAlternatives):
     """Has the content's fields, and the same Date and Message-ID however often it is built."""
 
-    def __init__(self, content: Content) -> None:
+    def __init__(self, content: Content, *, repeatable: bool = False) -> None:
+        """With `repeatable`, it has the same MIME boundaries too, in any process."""
         super().__init__(
             to=content.to,
             cc=content.cc,
@@ -43,10 +45,12 @@ class RebuiltMessage(EmailMultiAlternatives):
             alternatives=[
                 EmailAlternative(one.content, one.mimetype) for one in content.alternatives
             ],
-            attachments=list(map(_attachment, content.attachments)),
+            attachments=[_attachment(one, repeatable) for one in content.attachments],
         )
         self._stamps = {"Date": content.date, "Message-ID": content.message_id}
-        self._recipients = content.recipients
+        self._recipients, self._listed = content.recipients, super().recipients()
+        self._captured_headers = self._header_fields() if content.mime is not None else {}
+        self._boundary = _digits_of(content) if repeatable else ""
         self._mime = content.mime
         self._opaque = tuple(content.opaque)
 
@@ -55,11 +59,30 @@ class RebuiltMessage(EmailMultiAlternatives):
         return {name: value for name, value in vars(self).items() if name not in self._opaque}
 
     def recipients(self) -> list[str]:
-        return list(self._recipients)
+        """A service may change the fields. Whom a subclass had added or left out stays so."""
+        if (listed := super().recipients()) == self._listed:
+            return list(self._recipients)
+        left_out = set(self._listed) - set(self._recipients)
+        added = [one for one in self._recipients if one not in self._listed]
+        return [*(one for one in listed if one not in left_out), *added]
+
+    def _header_fields(self) -> dict[str, Any]:
+        lists = {"To": self.to, "Cc": self.cc, "Reply-To": self.reply_to}
+        joined = {name: ", ".join(addresses) for name, addresses in lists.items()}
+        return {"Subject": self.subject, "From": self.from_email, **joined, **self.extra_headers}
+
+    def _verbatim(self, source: bytes) -> "_Verbatim":
+        mime, before, now = _Verbatim.of(source), self._captured_headers, self._header_fields()
+        for name in {**before, **now}:
+            if before.get(name) != now.get(name):
+                del mime[name]
+                if now.get(name):
+                    mime[name] = str(now[name])
+        return mime
 
     def message(self, **kwargs: Any) -> Any:
         if self._mime is not None:
-            return _Verbatim.of(self._mime)
+            return self._verbatim(self._mime)
         # The stamps stay out of `extra_headers`, where some Anymail services would refuse them.
         given = {name.lower() for name in self.extra_headers}
         stamped = copy.copy(self)
@@ -67,22 +90,39 @@ class RebuiltMessage(EmailMultiAlternatives):
             **{name: value for name, value in self._stamps.items() if name.lower() not in given},
             **self.extra_headers,
         }
-        return EmailMultiAlternatives.message(stamped, **kwargs)
+        mime = EmailMultiAlternatives.message(stamped, **kwargs)
+        if self._boundary:
+            _set_boundaries(mime, self._boundary)
+        return mime
 
 
 class _Verbatim(Message):
-    """Serialises to the very bytes that it was parsed from, so that a signature holds."""
+    """Serialises to the bytes that it was parsed from, so that a signature holds.
+
+    Only changes to its own headers take effect.
+    """
 
     source = b""
+    _parsed_headers: list[tuple[str, Any]]
 
     @classmethod
     def of(cls, source: bytes) -> "_Verbatim":
         parsed = cls()
         vars(parsed).update(vars(email.message_from_bytes(source)), source=source)
+        parsed._parsed_headers = list(parsed.raw_items())
         return parsed
 
     def as_bytes(self, *args: Any, **kwargs: Any) -> bytes:
-        return self.source
+        if (headers := list(self.raw_items())) == self._parsed_headers:
+            return self.source
+        policy = email.policy.SMTP
+        lines = [
+            f"{name}: {value}\r\n".encode(errors="surrogateescape")
+            if (name, value) in self._parsed_headers
+            else policy.fold_binary(*policy.header_store_parse(name, str(value)))
+            for name, value in headers
+        ]
+        return b"".join([*lines, b"\r\n", Mime.of(self.source).payload])
 
 
 class _LegacyPart(MIMEBase):
@@ -122,14 +162,14 @@ def _restore_part(source: Mime) -> Message:
     return whole
 
 
-def _attachment(attachment: Attachment | Mime) -> Any:
+def _attachment(attachment: Attachment | Mime, repeatable: bool) -> Any:
     if isinstance(attachment, Mime):
         return _restore_part(attachment)
     given: Any = attachment.content
     if isinstance(given, Mime):
         given = _restore_part(given)
     elif isinstance(given, Content):
-        given = RebuiltMessage(given)
+        given = RebuiltMessage(given, repeatable=repeatable)
     return EmailAttachment(attachment.filename, given, attachment.mimetype)  # type: ignore[arg-type]
 
 
@@ -190,6 +230,17 @@ def _random_digits() -> str:
     return f"{secrets.randbelow(10**16):016}"
 
 
+def _digits_of(content: Content) -> str:
+    """Content cannot hold its own digest, so these are as safe as random ones."""
+    return f"{int.from_bytes(hashlib.sha256(content.dumps()).digest()) % 10**16:016}"
+
+
+def _set_boundaries(mime: Message, digits: str) -> None:
+    for number, part in enumerate(mime.walk()):
+        if has_parts(part) and not part.get_boundary():
+            part.set_boundary(f"==============={digits}{number:03}==")
+
+
 # Stands in for a boundary's random part, and never leaves the process, so no content can hold it.
 _STAND_IN = _random_digits()
 
@@ -202,7 +253,7 @@ class _Generator(BytesGenerator):
         self.write(lines.replace("\n", "\r\n"))
 
 
-def render(content: Content) -> bytes:
+def render(content: Content, *, repeatable: bool = False) -> bytes:
     """The bytes for the wire. Raises what Django raises for a malformed message."""
     if content.mime is not None:
         return content.mime
@@ -211,12 +262,10 @@ def render(content: Content) -> bytes:
         content.message_id = str(mime.get("Message-ID", ""))
         content.mime = bytes(mime.as_bytes(**_LINE_ENDS))
         return content.mime
-    mime = _build(RebuiltMessage(content), _POLICY)
+    mime = _build(RebuiltMessage(content, repeatable=repeatable), _POLICY)
     # Left to itself, the generator compiles a pattern and scans the content for each boundary.
     # With the stand-in, even the header that holds the boundary is parsed only once.
-    for number, part in enumerate(mime.walk()):
-        if has_parts(part) and not part.get_boundary():
-            part.set_boundary(f"==============={_STAND_IN}{number:03}==")
+    _set_boundaries(mime, _STAND_IN)
     buffer = BytesIO()
     _Generator(buffer, mangle_from_=False).flatten(mime, **_LINE_ENDS)
     return buffer.getvalue().replace(_STAND_IN.encode(), _random_digits().encode())

@@ -33,7 +33,7 @@ class Envelope:
     """An earlier attempt under its key may have been accepted."""
     most_recipients: int | None = None
     """How many the service takes at once, if it has turned out to have a limit."""
-    _mime: bytes | None = None
+    _mime: dict[bool, bytes] = field(default_factory=dict)
 
     @property
     def is_partial(self) -> bool:
@@ -66,10 +66,10 @@ class Envelope:
     def has_header(self, name: str) -> bool:
         return name.lower() in map(str.lower, self.content.headers)
 
-    def mime(self) -> bytes:
-        if self._mime is None:
-            self._mime = render(self.content)
-        return self._mime
+    def mime(self, *, repeatable: bool = False) -> bytes:
+        if repeatable not in self._mime:
+            self._mime[repeatable] = render(self.content, repeatable=repeatable)
+        return self._mime[repeatable]
 
     @cached_property
     def surely_renders(self) -> bool:
@@ -125,7 +125,7 @@ _VERDICTS = {
     Fault.MESSAGE: Verdict.REJECTED,
     Fault.POLICY: Verdict.REJECTED,
     Fault.ACCOUNT: Verdict.DENIED,
-    Fault.LOAD: Verdict.DEFERRED,
+    Fault.LOAD: Verdict.BUSY,
     Fault.CONNECTION_LIMIT: Verdict.BUSY,
     Fault.RECIPIENT_LIMIT: Verdict.BUSY,
     Fault.PASSING: Verdict.DEFERRED,

@@ -10,6 +10,7 @@ from django.core.mail import EmailMessage
 from django.core.mail.backends.base import BaseEmailBackend
 from django.views.decorators.debug import sensitive_variables
 
+from django_idemmail import private
 from django_idemmail.clock import HOUR
 from django_idemmail.conf import Retry, config, parse_retry
 from django_idemmail.exceptions import ConfigurationError, DeliveryError, raise_first
@@ -23,7 +24,7 @@ logger = logging.getLogger("django_idemmail")
 
 MOST_OF_A_DAY = 23 * HOUR
 """How long to rely on a service that keeps a key for 24 hours."""
-BACKEND_METHODS = ("open", "close", "_send", "prep_address", "send_messages")
+BACKEND_METHODS = ("open", "close", *private.SMTP_STEPS, "send_messages")
 """Where subclasses of Django's backends put their own behaviour."""
 # Without these the email has other content or other readers, and no two providers read them alike.
 _IN_DIALECT = ("template_id", "merge_data", "merge_global_data", "merge_headers", "esp_extra")

@@ -30,6 +30,7 @@ _FAULTS_BY_CLASS = {
     "AnymailInvalidAddress": Fault.MESSAGE,
     "AnymailSerializationError": Fault.MESSAGE,
     "AnymailUnsupportedFeature": Fault.MESSAGE,
+    "UnsupportedMessage": Fault.MESSAGE,
     "ParamValidationError": Fault.MESSAGE,
     "NoCredentialsError": Fault.ACCOUNT,
 }

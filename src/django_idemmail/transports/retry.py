@@ -24,6 +24,8 @@ class Retries:
         self.accepted = False
         """For at least one recipient."""
         self.in_doubt = False
+        self.waited_in_vain = False
+        """The service had no room, for as long as it was worth waiting."""
         self._busy_since: float | None = None
         self._waits_for_load: list[float] = []
 
@@ -64,7 +66,8 @@ class Retries:
             return None
         waits.append(delay)
         short = len(waits) <= _MOST_WAITS_FOR_LOAD and sum(waits) <= LONGEST_BUSY_WAIT
-        return delay if short or len(waits) <= retries else None
+        self.waited_in_vain = not short and len(waits) > retries
+        return None if self.waited_in_vain else delay
 
     def _delay(self, outcome: Outcome, earlier_waits: int) -> float | None:
         if outcome.retry_after is not None:

@@ -1,6 +1,7 @@
 import copy
 import smtplib
 import socket
+import ssl
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,6 +22,9 @@ class EmailBackend(TransportBackend, smtp.EmailBackend):
     """Django's SMTP backend, with kept connections, PIPELINING and retries."""
 
     supports = Supports(mime=True, threads=True)
+    _opened = False
+    _given_context: ssl.SSLContext | None = None
+    _own_connection: smtplib.SMTP | None
 
     def __init__(
         self, *, keep_alive: Any = pool.IDLE_LIMIT, key_header: str = "", **options: Any
@@ -36,7 +40,7 @@ class EmailBackend(TransportBackend, smtp.EmailBackend):
 
     @property
     def _account(self) -> tuple[object, ...]:
-        tls = (self.use_tls, self.use_ssl, self.ssl_keyfile, self.ssl_certfile)
+        tls = (self.use_tls, self.use_ssl, self.ssl_keyfile, self.ssl_certfile, self._given_context)
         return type(self), self.host, self.port, self.username, self.password, tls
 
     @property
@@ -44,38 +48,60 @@ class EmailBackend(TransportBackend, smtp.EmailBackend):
         return self.timeout or config().timeout
 
     @property
+    def ssl_context(self) -> ssl.SSLContext:
+        return self._given_context or vars(self).get("ssl_context") or super().ssl_context
+
+    @ssl_context.setter
+    def ssl_context(self, context: ssl.SSLContext) -> None:
+        """Its connections must not serve a backend that trusts other servers."""
+        self._given_context = context
+
+    @property
+    def connection(self) -> smtplib.SMTP | None:
+        """Whoever asks for it after `open()` has it to themselves, until `close()`."""
+        if self._opened and self._own_connection is None:
+            self._own_connection = (pool.take(self._account) or self._connect()).connection
+        return self._own_connection
+
+    @connection.setter
+    def connection(self, connection: smtplib.SMTP | None) -> None:
+        self._own_connection = connection
+
+    @property
     def _works_as_djangos(self) -> bool:
-        """A subclass's methods expect a connection of their own, and one call for each email."""
-        return self.wrapped or bool(
-            overridden(type(self), "open", "close", "_send", "prep_address")
-        )
+        """Other people's code expects a connection of its own, and one call for each email."""
+        customised = overridden(type(self), "open", "close", *private.SMTP_STEPS)
+        return bool(self.wrapped or customised or self._own_connection)
 
     def send_messages(self, email_messages: Iterable[EmailMessage]) -> int:
         if self._works_as_djangos:
             return smtp.EmailBackend.send_messages(self, email_messages)  # type: ignore[arg-type]
         return super().send_messages(email_messages)
 
-    def close(self) -> None:
-        smtp.EmailBackend.close(self)
-
     def open(self) -> bool | None:
         """Have a connection ready, and so learn whether the server takes our credentials."""
         if self._works_as_djangos:
             return smtp.EmailBackend.open(self)
+        if self._opened:
+            return False
         try:
-            kept = pool.take(self._account)
-            pool.keep(kept or self._connect())
+            pool.keep(pool.take(self._account) or self._connect())
         except OSError:
             if not self.fail_silently:
                 raise
             return None
-        return kept is None
+        self._opened = True
+        return True
+
+    def close(self) -> None:
+        self._opened = False
+        smtp.EmailBackend.close(self)
 
     def prepare(self, envelope: Envelope) -> None:
-        envelope.mime()
+        envelope.mime(repeatable=bool(self.key_header))
 
     def begin(self, envelope: Envelope) -> Attempt | Outcome:
-        mime = envelope.mime()
+        mime = envelope.mime(repeatable=bool(self.key_header))
         if self.key_header and not envelope.has_header(self.key_header):
             mime = f"{self.key_header}: {envelope.attempt_key()}\r\n".encode() + mime
         if kept := pool.take(self._account):
@@ -93,6 +119,7 @@ class EmailBackend(TransportBackend, smtp.EmailBackend):
         # Django's open() does TLS and AUTH. It keeps its state on the backend, hence the copy.
         opener: Any = copy.copy(self)
         opener.fail_silently, opener.timeout = False, self._timeout
+        opener._opened, opener.connection = False, None
         if self.use_tls or self.use_ssl:
             opener.ssl_context = self.ssl_context  # Loading the trust store is slow: do it once.
         try:

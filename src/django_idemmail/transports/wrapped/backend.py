@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from django.core.mail import EmailMultiAlternatives
 from django.core.mail.backends import smtp
 from django.core.mail.backends.base import BaseEmailBackend
 
@@ -48,10 +49,11 @@ def supports_of(backend_class: type) -> Supports:
 
 
 class WrappedBackend(Transport):
-    """Serves one run, on the calling thread. The backend is its own, and nobody else's."""
+    """Serves one run, on the calling thread."""
 
-    def __init__(self, backend: Any, *, key_header: str = "") -> None:
-        self.backend = backend
+    def __init__(self, backend: Any, *, key_header: str = "", borrowed: bool = False) -> None:
+        """A `borrowed` backend is open, and the caller of `send()` will close it."""
+        self.backend, self._borrowed = backend, borrowed
         self.key_header = key_header
         self.supports = supports_of(type(backend)).with_key_header(key_header)  # type: ignore[arg-type]
         self._provider = provider_of(type(backend))
@@ -102,18 +104,24 @@ class WrappedBackend(Transport):
         """A fresh one, since what the backend changes must not add up over the attempts."""
         content = envelope.content
         by_fields = content.origin is not None and not self.supports.mime
-        message: Any = copy.copy(content.origin) if by_fields else RebuiltMessage(content)
+        message: Any = (
+            copy.copy(content.origin)
+            if by_fields
+            else RebuiltMessage(content, repeatable=bool(self.supports.keys_for))
+        )
         for name, value in vars(message).items():
             if name not in content.opaque:
                 vars(message)[name] = _own_copy(value)
         if self.key_header and not envelope.has_header(self.key_header):
             message.extra_headers[self.key_header] = envelope.attempt_key()
-        elif isinstance(self.backend, TransportBackend) and self.supports.keys_for:
-            message.idempotency_key = envelope.key
+        elif isinstance(self.backend, TransportBackend) and not self.supports.mime:
+            # It reads the fields, and would take a rebuilt message for one with MIME of its own.
+            fields, message = vars(message), message if by_fields else EmailMultiAlternatives()
+            vars(message).update(fields, idempotency_key=envelope.key)
         return message
 
     def close(self) -> None:
-        if not self._open:
+        if not self._open or self._borrowed:
             return
         self._open = False
         try:

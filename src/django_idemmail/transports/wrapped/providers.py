@@ -181,9 +181,13 @@ PROVIDERS = [
 _BY_MODULE = {provider.module: provider for provider in PROVIDERS}
 
 
+def is_anymail(backend_class: type) -> bool:
+    return any(cls.__module__ == "anymail.backends.base" for cls in backend_class.__mro__)
+
+
 def provider_of(backend_class: type) -> Provider | None:
     modules = [cls.__module__ for cls in backend_class.__mro__]
     known = next((_BY_MODULE[module] for module in modules if module in _BY_MODULE), None)
-    if not known and "anymail.backends.base" in modules:
+    if not known and is_anymail(backend_class):
         return Provider(backend_class.__module__, backend_class.__module__, ())
     return known
