@@ -62,8 +62,8 @@ def test_no_field_makes_a_request_outgrow_the_memory(live, post):
 
 @pytest.mark.host
 def test_a_small_batch_cannot_fill_the_memory_through_its_template(live, post):
-    live.add_template(alias="long", text="{{parcel}}" * 45_000)
-    for length in (900, 990):  # Just under 40 MB for each message, and over it.
+    live.add_template(alias="long", text="{{parcel}}" * 4500)
+    for length in (9000, 9900):  # Just under 40 MB for each message, and over it.
         messages = [parcel("x" * length, template_id="long")] * 100
-        assert post("/v1/send-batch", {"messages": messages}, key=str(length)) == 200
+        assert post("/v1/send-batch", {"messages": messages}, key=str(length)[:2]) == 200
     assert live.workspace.email_set.count() == 1
