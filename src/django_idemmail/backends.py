@@ -104,8 +104,20 @@ class EmailBackend(BaseEmailBackend):
             backend = self._route().services[0].build()
             if hasattr(backend, "connection"):
                 backend.open()
-                self._open_backend, self._lock = backend, threading.RLock()
+                self._use(backend)
         return self._open_backend and self._open_backend.connection
+
+    @connection.setter
+    def connection(self, connection: Any) -> None:
+        self._open_backend, self._opened = None, False
+        if connection is not None:
+            backend = self._route().services[0].build()
+            backend.connection = connection
+            self._use(backend)
+
+    def _use(self, backend: Any) -> None:
+        # Made only now: a lock cannot be copied, and messages are copied with their connection.
+        self._open_backend, self._opened, self._lock = backend, True, threading.RLock()
 
     @sensitive_variables()
     def send_messages(self, email_messages: Iterable[EmailMessage]) -> int:

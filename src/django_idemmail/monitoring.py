@@ -7,19 +7,21 @@ from enum import StrEnum
 from django.conf import settings
 from django.db.models import Count, Q, Sum
 from django.utils import timezone
-from django.utils.translation import ngettext
+from django.utils.translation import gettext, ngettext
 
 from django_idemmail import clock
 from django_idemmail.database import Database
+from django_idemmail.delivery.recent import IN_A_ROW, Recent, Setback
 from django_idemmail.delivery.services import our_mailers, route_for
 from django_idemmail.models import Email, Event, Outage, Status
 
 # Several runs of a cron job that fires every minute, and several probes of a service.
 OVERDUE_AFTER = 10 * clock.MINUTE
 DAYS = 7
-# No index leads from a service to its mail, so its health is read from this many latest rows.
-_RECENT = 200
-_FAILURES = (Event.Kind.UNREACHABLE, Event.Kind.DENIED)
+# Longer than deferred mail waits between two attempts.
+RECENTLY = 70 * clock.MINUTE
+_OUTAGES = (Event.Kind.UNREACHABLE, Event.Kind.DENIED)
+_SETTLED = (Status.SENT, Status.CANCELED)
 
 
 def overdue() -> Q:
@@ -68,6 +70,8 @@ def attention(db: Database) -> Attention:
 class State(StrEnum):
     UP = "up"
     DOWN = "down"
+    FAILING = "failing"
+    """It answers, but takes no mail."""
     IDLE = "idle"
 
 
@@ -79,6 +83,8 @@ class ServiceHealth:
     last_success: datetime | None = None
     last_failure: datetime | None = None
     reason: str = ""
+    stuck: str = ""
+    """If none of its recent mail has got through, by a backup either: the latest one's status."""
 
 
 @dataclass
@@ -107,6 +113,16 @@ class Report:
     @property
     def failed(self) -> int:
         return sum(day.failed for day in self.days)
+
+    def warnings(self) -> dict[str, str]:
+        """Under the status of the mail that each is about."""
+        found = self.attention.warnings()
+        for service in (one for one in self.services if one.stuck):
+            text = gettext("No recent email has got through %(service)s.") % {
+                "service": service.name
+            }
+            found[service.stuck] = f"{found.get(service.stuck, '')} {text}".lstrip()
+        return found
 
 
 def report(db: Database) -> Report:
@@ -153,32 +169,37 @@ def _day(db: Database, day: date) -> Day:
 
 
 def _services(db: Database, held: dict[str, int]) -> list[ServiceHealth]:
-    """Only queued mail records an outage, so the latest successes and failures count as well."""
-    latest_sent = db.rows(Email).filter(status=Status.SENT).order_by("-created_at")
-    sent = list(latest_sent.values_list("service", "sent_at", "created_at")[:_RECENT])
-    latest_events = db.rows(Event).order_by("-pk")
-    events = list(latest_events.values_list("service", "at", "kind", "detail")[:_RECENT])
-
-    successes = [(name, at) for name, at, _ in sent if at]
-    successes += [(name, at) for name, at, kind, _ in events if kind == Event.Kind.ACCEPTED]
-    # An older failure may have been followed by successes that are out of sight.
-    horizon = sent[-1][2] if len(sent) == _RECENT else None
-    failures = [
-        (name, at, detail)
-        for name, at, kind, detail in events
-        if kind in _FAILURES and (horizon is None or at >= horizon)
-    ]
-    failures += db.rows(Outage).values_list("service", "since", "reason")
-
+    recent, outages = Recent(db), db.rows(Outage).in_bulk()
     services = []
-    for name in dict.fromkeys([*service_names(), *held]):
-        success = max((at for service, at in successes if service == name), default=None)
+    for name in dict.fromkeys([*service_names(), *held, *outages]):
+        success, streak = recent.last_success.get(name), recent.streak(name)
         health = ServiceHealth(name, held=held.get(name, 0), last_success=success)
-        if own := [(at, reason) for service, at, reason in failures if service == name]:
-            health.last_failure, health.reason = max(own)
+        own = (one for one in recent.setbacks if one.service == name)
+        failures = [(one.at, one.detail) for one in own if one.kind in _OUTAGES]
+        if outage := outages.get(name):
+            failures.append((outage.since, outage.reason))
+        if failures:
+            health.last_failure, health.reason = max(failures)
         if health.last_failure and not (success and success > health.last_failure):
             health.state = State.DOWN
+        elif _shows_trouble(streak, success):
+            health.state = State.FAILING
+            health.last_failure, health.reason = streak[0].at, streak[0].detail
         elif success:
             health.state = State.UP
+        stuck = [one for one in streak if one.status not in _SETTLED and _is_fresh(one.at)]
+        if _shows_trouble(stuck, success):
+            health.stuck = stuck[0].status
         services.append(health)
     return services
+
+
+def _shows_trouble(streak: list[Setback], last_success: datetime | None) -> bool:
+    """Several emails in a row, or all the mail that there is. A bad address or two is none."""
+    if len({one.email_id for one in streak}) >= IN_A_ROW:
+        return True
+    return not _is_fresh(last_success) and any(one.kind != Event.Kind.REJECTED for one in streak)
+
+
+def _is_fresh(moment: datetime | None) -> bool:
+    return moment is not None and clock.since(moment) < RECENTLY

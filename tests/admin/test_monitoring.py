@@ -10,7 +10,7 @@ from django.core.management import CommandError, call_command
 
 from django_idemmail import clock, monitoring
 from django_idemmail.database import Database
-from django_idemmail.delivery import decisions
+from django_idemmail.delivery import decisions, recent
 from django_idemmail.models import Event, Outage
 from tests.admin.support import ALWAYS, held, stored, unknown, url, words
 from tests.support.documents import code_blocks
@@ -105,7 +105,7 @@ def test_an_outage_shows_its_held_mail_until_any_mail_gets_through(
 
 
 def test_a_failure_from_before_the_latest_mail_is_not_held_against_a_service(monkeypatch):
-    monkeypatch.setattr(monitoring, "_RECENT", 2)
+    monkeypatch.setattr(recent, "ROWS", 2)
     Event.objects.create(email=EmailFactory(), kind="denied", service="smtp")
     EmailFactory.create_batch(2, service="other", sent_at=clock.now())
     assert states() == {"smtp": "idle"}

@@ -73,6 +73,21 @@ def test_a_task_that_comes_early_sends_nothing(smtp, tasks, work_for):
     assert (len(smtp.received), tasks) == (1, [])
 
 
+@pytest.mark.parametrize("waiting", ["scheduled", "deferred", "held"])
+def test_a_task_that_is_delivered_five_times_has_one_successor(smtp, tasks, work_for, waiting):
+    if waiting == "scheduled":
+        scheduled(clock.HOUR)
+    else:
+        smtp.fail("MAIL", "451 later" if waiting == "deferred" else "530 log in first", times=5)
+        queued()
+    _, ids = tasks.pop()
+    for _ in range(5):
+        handoff.run(ids)
+    assert len(tasks) == 1
+    work_for(2 * clock.HOUR)
+    assert (len(smtp.received), tasks) == (1, [])
+
+
 def test_a_task_for_mail_that_was_purged(tasks, work_for):
     queued().delete()
     work_for(1)

@@ -111,6 +111,16 @@ def test_what_is_done_on_the_raw_connection_holds_for_the_mail(guarded, backend)
     assert (server.subjects, server.connections) == (["A", "B"], 1)
 
 
+@backend_and_transport
+def test_a_raw_connection_may_be_given(guarded, start_smtp, backend):
+    guarded(backend)
+    other, mailer = start_smtp(), connection()
+    mailer.connection = smtplib.SMTP(other.host, other.port)
+    assert (mailer.open(), mailer.send_messages([message()])) == (False, 1)
+    mailer.close()
+    assert (len(other.received), other.commands[-1].lower()) == (1, "quit")
+
+
 def test_the_smtp_options_are_attributes(guarded):
     server, mailer = guarded(), connection()
     read = (mailer.host, mailer.port, mailer.username, mailer.password, mailer.use_tls)

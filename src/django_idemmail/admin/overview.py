@@ -40,7 +40,7 @@ class OverviewAdmin(ReadOnlyAdmin):
             title=_("Overview"),
             time_format=cells.time_format(),
             report=report,
-            warnings=report.attention.warnings(),
+            warnings=report.warnings(),
             figures=list(_figures(report)),
             chart=list(_chart(report.days)),
             legend=_CHARTED,

@@ -8,7 +8,10 @@ from contextlib import contextmanager
 from datetime import datetime
 from functools import cache, partial
 from importlib import import_module
+from types import ModuleType
 from uuid import UUID
+
+from django.db.models import Q
 
 from django_idemmail import clock
 from django_idemmail.database import Database
@@ -22,6 +25,7 @@ logger = logging.getLogger("django_idemmail")
 
 _ENGINES = ("celery", "tasks")
 _IDS_PER_TASK = 100
+_CLOCKS_DIFFER_BY = 5
 
 
 def start(emails: Sequence[Email]) -> None:
@@ -58,10 +62,21 @@ def run(ids: Sequence[str]) -> None:
     were_down = _probe_times(db)
     Pass(attended=False).deliver_due(only=list(attempts))
     down = _probe_times(db)
-    _enqueue((pk, max(delay, 1)) for pk, delay in _next_looks(db, attempts, down))
+    looks = [(pk, max(delay, 1)) for pk, delay in _next_looks(db, attempts, down)]
+    _enqueue(look for look in looks if _is_first_to_ask(db, *look))
     if were_down.keys() - down.keys():
         released = db.rows(Email).filter(status=Status.QUEUED, due_at__lte=clock.now())
         _enqueue((pk, 0) for pk in released.order_by("pk").values_list("pk", flat=True))
+
+
+def _is_first_to_ask(db: Database, pk: UUID, delay: float) -> bool:
+    """A task that is delivered five times must not leave five successors."""
+    delay = min(delay, _engine().LONGEST_DELAY)
+    # Noted a little early, so that the successor does not take itself for a repeat.
+    expected = clock.after(delay - min(delay / 2, _CLOCKS_DIFFER_BY))
+    in_time = Q(next_task_at__gt=clock.now(), next_task_at__lte=clock.after(delay))
+    unattended = db.rows(Email).filter(pk=pk).exclude(in_time)
+    return bool(db.run(lambda: unattended.update(next_task_at=expected)))
 
 
 def _probe_times(db: Database) -> dict[str, datetime]:
@@ -94,10 +109,14 @@ def _next_looks(
             yield prober, min(-clock.since(down[service]), outages.LONGEST_PROBE_INTERVAL)
 
 
+def _engine() -> ModuleType:
+    return import_module(f"django_idemmail.delivery.engines.{delivery_mode()}")
+
+
 def _enqueue(delays: Iterable[tuple[UUID, float]]) -> None:
     if delivery_mode() not in _ENGINES:
         return
-    engine = import_module(f"django_idemmail.delivery.engines.{delivery_mode()}")
+    engine = _engine()
     groups: dict[int, list[str]] = defaultdict(list)
     for pk, delay in delays:
         groups[max(math.ceil(delay), 0)].append(str(pk))

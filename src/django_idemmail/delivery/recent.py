@@ -14,7 +14,7 @@ IN_A_ROW = 3
 """So many emails that meet the same end say more about the service than about themselves."""
 _SETBACKS = (
     *(Event.Kind.DEFERRED, Event.Kind.REJECTED, Event.Kind.AMBIGUOUS),
-    *(Event.Kind.UNREACHABLE, Event.Kind.DENIED),
+    *(Event.Kind.UNREACHABLE, Event.Kind.DENIED, Event.Kind.HELD),
 )
 
 

@@ -80,6 +80,8 @@ class Email(models.Model):
     token = models.UUIDField(null=True, blank=True, editable=False)
     # When a worker should next look: the next attempt, or the lapse of the owner's lock.
     due_at = DeadlineField(_("due"), null=True, blank=True)
+    # When a task that an earlier task left behind will come for it.
+    next_task_at = DeadlineField(null=True, blank=True, editable=False)
     service = models.CharField(_("service"), max_length=160, blank=True)
     provider_id = models.TextField(_("id at the service"), blank=True)
     attempts = models.PositiveIntegerField(_("attempts"), default=0)

@@ -5,7 +5,7 @@ from django_idemmail.delivery import handoff
 
 # Brokers take back a message that a worker has kept for 30 minutes (RabbitMQ, SQS) or for an hour
 # (Redis). A task that comes early only enqueues the next.
-_LONGEST_COUNTDOWN = 25 * clock.MINUTE
+LONGEST_DELAY = 25 * clock.MINUTE
 
 
 @shared_task(
@@ -19,4 +19,4 @@ def enqueue(ids: list[str], delay: float) -> None:
     if not delay:
         deliver.apply_async([ids])
     elif not deliver.app.conf.task_always_eager:
-        deliver.apply_async([ids], countdown=min(delay, _LONGEST_COUNTDOWN))
+        deliver.apply_async([ids], countdown=min(delay, LONGEST_DELAY))

@@ -1,3 +1,4 @@
+import math
 from importlib import import_module
 
 import django
@@ -5,6 +6,7 @@ import django
 from django_idemmail import clock
 from django_idemmail.delivery import handoff
 
+LONGEST_DELAY = math.inf
 task = import_module("django.tasks" if django.VERSION >= (6, 0) else "django_tasks").task
 
 

@@ -15,8 +15,8 @@ from django_idemmail.database import Database
 
 class Command(BaseCommand):
     help = (
-        "Print the health of outgoing email. Exits with 1 if mail is overdue or unknown, "
-        "and with 2 if the database cannot be read."
+        "Print the health of outgoing email. Exits with 1 if mail is overdue or unknown, or "
+        "if none gets through, and with 2 if the database cannot be read."
     )
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -27,7 +27,7 @@ class Command(BaseCommand):
             report = monitoring.report(Database())
         except Error as error:
             raise CommandError(f"The database cannot be read: {error}", returncode=2) from error
-        warnings = report.attention.warnings()
+        warnings = report.warnings()
         if options["json"]:
             self.stdout.write(json.dumps(_as_dict(report, ok=not warnings), cls=DjangoJSONEncoder))
         else:
@@ -39,6 +39,7 @@ class Command(BaseCommand):
 def _as_dict(report: monitoring.Report, *, ok: bool) -> dict[str, Any]:
     figures = asdict(report)
     for service in figures["services"]:
+        service["stuck"] = bool(service["stuck"])
         for name in ("last_success", "last_failure"):
             service[name] = service[name] and service[name].astimezone()
     return {
