@@ -162,6 +162,14 @@ def test_a_malformed_api_key_is_in_no_error(use, server):
     assert not server.requests
 
 
+def test_an_api_key_that_the_provider_quotes_is_not_in_history(use, server):
+    use("postal", backup=False, api_key="hush")
+    data = {"code": "InvalidServerAPIKey", "token": "hush"}
+    server.answer(reply(200, {"status": "error", "data": data}))
+    told = f"{fails()} {Email.objects.get().events.get().detail}"
+    assert ("hush" in told, "InvalidServerAPIKey" in told) == (False, True)
+
+
 def test_receivers_still_hear_of_their_own_backend(use, connect):
     heard = []
     use("postmark")

@@ -62,8 +62,11 @@ def guarded(start_smtp, override, configure):
 @backend_and_transport
 def test_open_raises_djangos_error(guarded, backend):
     guarded(backend, password="wrong")
+    probe = connection()
+    probe.timeout = 15.0  # As django-health-check does.
     with pytest.raises(smtplib.SMTPAuthenticationError):
-        connection().open()
+        probe.open()
+    probe.close()
     with pytest.raises(smtplib.SMTPAuthenticationError), connection():
         pass
     silent = connection()
@@ -303,6 +306,13 @@ def test_a_mailers_option_is_used_or_refused(override, configure, options, servi
     (problem,) = problems().values()
     assert problem.is_serious()
     assert repr(named) in problem.msg
+
+
+@needs_mailers
+@pytest.mark.parametrize(("security", "port"), [("use_tls", 587), ("use_ssl", 465)])
+def test_a_mailers_port_follows_its_security(override, security, port):
+    override(**mail_settings(host="mail.example.com", **{security: True}))
+    assert connection().port == port
 
 
 @needs_mailers

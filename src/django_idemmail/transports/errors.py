@@ -37,9 +37,9 @@ _FAULTS_BY_CLASS = {
 
 
 def timed_out(error: BaseException) -> bool:
-    # smtplib and requests wrap the socket's error, but keep its words.
+    # smtplib and Anymail wrap the socket's error, but keep its words.
     by_name = any("Timeout" in name for name in class_names(error))
-    return by_name or "timed out" in str(error)
+    return by_name or any(words in str(error) for words in ("timed out", "timeout on endpoint"))
 
 
 def class_names(error: BaseException) -> set[str]:
@@ -73,9 +73,8 @@ def _connection_fault(error: BaseException) -> Fault:
     if isinstance(error, smtplib.SMTPServerDisconnected):
         return Fault.OUTAGE
     # With an SMTPException, the server lacks STARTTLS or a way to log in.
-    mistakes = (smtplib.SMTPException, ssl.SSLCertVerificationError, ImproperlyConfigured)
-    is_mistake = isinstance(error, mistakes) or not isinstance(error, OSError)
-    return Fault.ACCOUNT if is_mistake else Fault.OUTAGE
+    lasting = (smtplib.SMTPException, ssl.SSLCertVerificationError, ImproperlyConfigured)
+    return Fault.ACCOUNT if isinstance(error, (*lasting, UnicodeError)) else Fault.OUTAGE
 
 
 def sending_outcome(error: BaseException, *, since: BaseException | None = None) -> Outcome:

@@ -19,6 +19,7 @@ from django_idemmail.transports.wrapped.providers import Provider
 from django_idemmail.transports.wrapped.watch import Answer, Watch
 
 _FOR_NOW = (Fault.LOAD, Fault.PASSING, Fault.ACCOUNT, Fault.OUTAGE)
+_SECRETS = ("api_key", "api_token", "secret_key", "server_token")
 _BAD_SETTINGS = {"InvalidURL", "InvalidSchema", "MissingSchema", "InvalidHeader"}
 
 
@@ -174,6 +175,8 @@ class ProviderCall(Call):
     def _describe(self) -> str:
         if (answer := self.watch.answer) is None:
             return "The service took none of the recipients."
-        return (
-            f"{self.provider.name} answered HTTP {answer.status}: {' '.join(answer.text.split())}"
-        )
+        text = " ".join(answer.text.split())
+        for name in _SECRETS:  # Postal quotes a key that it does not know.
+            if isinstance(secret := getattr(self.backend, name, None), str) and secret:
+                text = text.replace(secret, "[API key]")
+        return f"{self.provider.name} answered HTTP {answer.status}: {text}"
