@@ -100,3 +100,9 @@ def test_an_asgi_requests_tasks_and_threads_share_one_object():
     assert one is same
     assert one is not other
     assert private.asgi_request() is None
+
+
+def test_the_steps_of_djangos_smtp_backend():
+    source = inspect.getsource(smtp.EmailBackend)
+    steps = private.SMTP_STEPS if django.VERSION >= (6, 0) else private.SMTP_STEPS[:1]
+    assert [name for name in steps if f"self.{name}(" not in source] == []

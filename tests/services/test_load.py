@@ -1,7 +1,6 @@
 """Servers that take only so many recipients or connections."""
 
 import threading
-import time
 
 import pytest
 
@@ -102,16 +101,17 @@ def test_djangos_backend_does_not_hide_a_refused_recipient(smtp, configure):
     "reply", ["432 4.3.2 Concurrent connections limit exceeded", "432 4.3.2 Thread limit exceeded"]
 )
 def test_office_365_takes_three_at_once_and_says_so_after_the_content(smtp, reply):
-    room, refusals = threading.Semaphore(3), []
+    room, full, refusals = threading.Semaphore(3), threading.Event(), []
 
     def fault_for(stage, subject):
         if stage != "DOT":
             return None
         if room.acquire(blocking=False):
-            time.sleep(0.02)
+            full.wait(30)
             room.release()
             return None
         refusals.append(reply)
+        full.set()
         return Fault(stage, reply, times=1, matching="", keep=False, before=None)
 
     smtp.take_fault = fault_for

@@ -103,22 +103,22 @@ class _Verbatim(Message):
     """
 
     source = b""
-    _parsed_headers: list[tuple[str, Any]]
+    parsed_headers: list[tuple[str, Any]]
 
     @classmethod
     def of(cls, source: bytes) -> "_Verbatim":
         parsed = cls()
         vars(parsed).update(vars(email.message_from_bytes(source)), source=source)
-        parsed._parsed_headers = list(parsed.raw_items())
+        parsed.parsed_headers = list(parsed.raw_items())
         return parsed
 
     def as_bytes(self, *args: Any, **kwargs: Any) -> bytes:
-        if (headers := list(self.raw_items())) == self._parsed_headers:
+        if (headers := list(self.raw_items())) == self.parsed_headers:
             return self.source
         policy = email.policy.SMTP
         lines = [
             f"{name}: {value}\r\n".encode(errors="surrogateescape")
-            if (name, value) in self._parsed_headers
+            if (name, value) in self.parsed_headers
             else policy.fold_binary(*policy.header_store_parse(name, str(value)))
             for name, value in headers
         ]

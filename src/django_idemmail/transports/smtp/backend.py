@@ -119,7 +119,7 @@ class EmailBackend(TransportBackend, smtp.EmailBackend):
         # Django's open() does TLS and AUTH. It keeps its state on the backend, hence the copy.
         opener: Any = copy.copy(self)
         opener.fail_silently, opener.timeout = False, self._timeout
-        opener._opened, opener.connection = False, None
+        vars(opener).update(_opened=False, _own_connection=None)
         if self.use_tls or self.use_ssl:
             opener.ssl_context = self.ssl_context  # Loading the trust store is slow: do it once.
         try:
