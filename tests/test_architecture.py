@@ -8,7 +8,7 @@ PACKAGE = Path(django_idemmail.__file__).parent
 # Each may import from its own line and from those below.
 LAYERS = [
     {"backends", "api", "admin", "management", "urls", "apps", "checks", "testing"},
-    {"accept", "monitoring", "purge", "erase"},
+    {"accept", "tracking", "monitoring", "purge", "erase"},
     {"delivery"},
     {"transports"},
     {"keys"},

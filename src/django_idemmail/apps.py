@@ -20,5 +20,9 @@ class IdemmailConfig(AppConfig):
             checks.register(check, "idemmail")
         watch_engines()
         watch_requests()
+        if find_spec("anymail"):  # Its webhooks also work outside INSTALLED_APPS.
+            from django_idemmail.tracking.anymail import on_tracking
+
+            import_module("anymail.signals").tracking.connect(on_tracking)
         if find_spec("celery"):  # A worker knows only the tasks that were imported when it began.
             import_module("django_idemmail.delivery.engines.celery")

@@ -12,7 +12,11 @@ DAY = 24 * HOUR
 
 def after(seconds: float) -> datetime:
     """The time in so many real seconds: adding a timedelta to local time would follow DST."""
-    return datetime.fromtimestamp(time.time() + seconds, UTC if settings.USE_TZ else None)
+    return at(time.time() + seconds)
+
+
+def at(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp, UTC if settings.USE_TZ else None)
 
 
 def now() -> datetime:

@@ -165,6 +165,21 @@ def _rate(value: Any) -> Rate:
     raise ValueError("Use emails per second, minute, hour or day, such as '100/minute'.")
 
 
+def _suppress_on(value: Any) -> frozenset[str]:
+    given = [value] if isinstance(value, str) else value
+    listed = isinstance(given, list | tuple | set | frozenset)
+    if not listed or any(word not in ("bounced", "complained") for word in given):
+        raise ValueError("Use a list of 'bounced', 'complained' or both.")
+    return frozenset(given)
+
+
+def _secrets(value: Any) -> tuple[str, ...]:
+    given = [value] if isinstance(value, str) else value
+    if not isinstance(given, list | tuple) or not all(isinstance(one, str) for one in given):
+        raise ValueError("Use the webhook's secret, which starts with whsec_, or a list of them.")
+    return tuple(filter(None, map(str.strip, given)))  # An empty one would let anybody sign.
+
+
 def _setting(default: Any, parse: Callable[[Any], Any]) -> Any:
     return field(default=default, metadata={"parse": parse})
 
@@ -190,6 +205,8 @@ class Config:
     account_function: Callable[..., Any] | None = _setting(None, _function)
     block_list: frozenset[str] | None = _setting(None, _block_list)
     rate_limit: Rate | None = _setting(None, _rate)
+    suppress_on: frozenset[str] = _setting(frozenset(), _suppress_on)
+    emailit_webhook_secret: tuple[str, ...] | None = _setting(None, _secrets)
 
 
 @dataclass(frozen=True)

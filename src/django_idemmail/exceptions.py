@@ -74,7 +74,7 @@ class DeliveryUnknown(DeliveryError):
 
 
 class RecipientBlocked(DeliveryFailed):
-    """A recipient is on `BLOCK_LIST`."""
+    """A recipient is on `BLOCK_LIST`, or all of them are suppressed."""
 
 
 class RateLimitExceeded(DeliveryFailed):

@@ -29,17 +29,21 @@ from django_idemmail.database import Database, parts, sql
 from django_idemmail.models import (
     Email,
     Event,
+    FurtherProviderId,
     FurtherRecipient,
     IdempotencyKey,
     Part,
     PartUse,
+    Report,
     Status,
+    Suppression,
 )
 from django_idemmail.models.email import foreign_relations, refers_to
 
 BATCH_SIZE = 5000
 _PER_DELETE = 500
 _EMAILS = Email._meta.db_table
+_OF_AN_EMAIL: list[Any] = [Event, FurtherRecipient, FurtherProviderId, Report]
 
 
 @dataclass(frozen=True)
@@ -128,8 +132,8 @@ class _ReferredEmails(Cleanup):
             ids = [pk for pk, _ in found]
             gone = ids if self._delete(ids) else [pk for pk in ids if self._delete([pk])]
             self.protected.extend(set(ids) - set(gone))
-            db.rows(Event).filter(email_id__in=gone).delete()
-            db.rows(FurtherRecipient).filter(email_id__in=gone).delete()
+            for model in _OF_AN_EMAIL:
+                db.rows(model).filter(email_id__in=gone).delete()
             db.rows(Email).filter(original_id__in=gone).update(original_id=None)
         return len(gone), found[-1][1]
 
@@ -158,6 +162,11 @@ def erase_unused_parts() -> None:
 
     for pk in db.read(lambda: list(unused.values_list("pk", flat=True))):
         db.run(partial(erase, pk))
+
+
+def delete_expired_suppressions() -> None:
+    db = Database()
+    db.run(db.rows(Suppression).filter(keep_until__lte=clock.now()).delete)
 
 
 def cleanups(batch_size: int = BATCH_SIZE) -> list[Cleanup]:
@@ -201,8 +210,7 @@ def cleanups(batch_size: int = BATCH_SIZE) -> list[Cleanup]:
             batch_size,
             f"DELETE FROM {_EMAILS}",
             follow_ups=[
-                f"DELETE FROM {Event._meta.db_table} WHERE email_id",
-                f"DELETE FROM {FurtherRecipient._meta.db_table} WHERE email_id",
+                *(f"DELETE FROM {model._meta.db_table} WHERE email_id" for model in _OF_AN_EMAIL),
                 f"UPDATE {_EMAILS} SET original_id = NULL WHERE original_id",
             ],
         ),

@@ -22,3 +22,8 @@ email_sent = Signal()
 email_failed = Signal()
 email_unknown = Signal()
 email_replayed = Signal()
+
+# These also have `report`, a `models.Report`. Each is sent once for a recipient of an email.
+email_delivered = Signal()
+email_bounced = Signal()
+email_complained = Signal()

@@ -231,6 +231,7 @@ def test_no_providers_package_is_imported_unless_it_is_used(smtp, processes):
         from django.core.management import call_command
         call_command("check", verbosity=0, stdout=sys.stderr)
         send()
-        print({"anymail", "boto3", "botocore", "django_ses"} & set(sys.modules))
+        # Anymail's signals, which import nothing else of it, are listened to from the start.
+        print({"anymail.utils", "boto3", "botocore", "django_ses"} & set(sys.modules))
     """
     assert output(processes.script(code)) == "set()"

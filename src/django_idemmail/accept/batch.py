@@ -71,6 +71,7 @@ class Batch:
             # Mail with credentials of its own says nothing of the project's service.
             shared = None if self.route.ad_hoc else self._outside
             self._outages = Outages(shared, attended=True, given_up=call.given_up)
+            self._outages.suppressed.expect(to for one in messages for to in one.recipients())
             parallel = len(messages) > 1 and self.route.services[0].supports.threads
             self._runner = stack.enter_context(
                 Runner(self._outside, self._outages, parallel=parallel)

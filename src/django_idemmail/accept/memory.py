@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from django.db.models import Model
+
 from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.database import Database, parts, sql
 from django_idemmail.delivery import claims
 from django_idemmail.delivery.claims import Claim, Holder
 from django_idemmail.keys.derive import Key
-from django_idemmail.models import Email, Event, Status
+from django_idemmail.models import Email, Status
 
 _lock = threading.Lock()
 _remembered: dict[tuple[Any, ...], tuple[Key, Email]] = {}
@@ -56,7 +58,7 @@ class Memory:
                     if name in _remembered and _remembered[name][1] is claim.email:
                         del _remembered[name]
 
-    def record(self, db: Database, outgoing: Outgoing, events: Sequence[Event]) -> None:
+    def record(self, db: Database, outgoing: Outgoing, events: Sequence[Model]) -> None:
         """Write the row and the keys of an email that has ended, as soon as that can be done."""
         email, rows = outgoing.email, [*outgoing.claim.rows, *events]
         keys = () if email.status == Status.FAILED else outgoing.claim.keys

@@ -16,6 +16,7 @@ from django_idemmail.models import Email, Event, Source, Status
 _AT_EACH_END = 40
 
 Kind = Event.Kind
+_SHOWN_SENT = (Kind.ACCEPTED, Kind.MARKED_SENT, Kind.CONFIRMED)
 _BY_SERVICE: dict[str, tuple[str, object]] = {
     Kind.ACCEPTED: (Status.SENT, gettext_lazy("“%(service)s” accepted it.")),
     Kind.DEFERRED: (Status.HELD, gettext_lazy("“%(service)s” refused it for now.")),
@@ -33,6 +34,7 @@ _BY_SERVICE: dict[str, tuple[str, object]] = {
         Status.UNKNOWN,
         gettext_lazy("The process that was handing it to “%(service)s” went silent."),
     ),
+    Kind.CONFIRMED: (Status.SENT, gettext_lazy("A report showed that “%(service)s” had taken it.")),
     Kind.TAKEN_OVER: (
         Status.FAILED,
         gettext_lazy("It had not left when a retry with its key took its place."),
@@ -154,7 +156,7 @@ class Timeline:
 
     def _from_columns(self) -> Iterator[Step]:
         email = self.email
-        if email.sent_at and self._kinds.isdisjoint({Kind.ACCEPTED, Kind.MARKED_SENT}):
+        if email.sent_at and self._kinds.isdisjoint(_SHOWN_SENT):
             yield _step(Event(at=email.sent_at, kind=Kind.ACCEPTED, service=email.service))
         if email.repeated_at:
             held_back = ngettext(

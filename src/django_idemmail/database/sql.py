@@ -114,7 +114,7 @@ def update(
     /,
     **where: Any,
 ) -> Statement:
-    """In `where`, None means IS NULL. A `Statement` among the values is an expression."""
+    """In `where`, None is IS NULL and a list is IN. A `Statement` as a value is an expression."""
     assignments, conditions = [], []
     params: list[Any] = []
     for column, value in values.items():
@@ -125,6 +125,10 @@ def update(
             assignments.append(f"{column} = %s")
             params.append(adapt(connection, model, column, value))
     for column, value in where.items():
+        if isinstance(value, list):
+            conditions.append(f"{column} IN ({marks(len(value))})")
+            params += [adapt(connection, model, column, one) for one in value]
+            continue
         conditions.append(f"{column} IS NULL" if value is None else f"{column} = %s")
         params += [] if value is None else [adapt(connection, model, column, value)]
     if condition:  # IS TRUE rules out its indexes, which stale statistics may favour over the id's.

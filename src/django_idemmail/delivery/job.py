@@ -4,15 +4,16 @@ import random
 from dataclasses import replace
 
 from django.db import Error
+from django.db.models import Model
 
 from django_idemmail import clock
 from django_idemmail.conf import Retry, config
-from django_idemmail.delivery import lapses, unsubscribed
+from django_idemmail.delivery import lapses, left_out
 from django_idemmail.delivery.service import Service
 from django_idemmail.delivery.services import Route
 from django_idemmail.delivery.states import State
-from django_idemmail.exceptions import DeliveryError, is_interruption
-from django_idemmail.models import Email, Event, Status
+from django_idemmail.exceptions import DeliveryError, RecipientBlocked, is_interruption
+from django_idemmail.models import Email, Event, FurtherProviderId, Status
 from django_idemmail.models.fields import storable
 from django_idemmail.transports.attempt import Envelope, Fault, Outcome, Verdict
 from django_idemmail.transports.base import Transport
@@ -36,7 +37,7 @@ class Job:
         self.caller_waits = email.queued_at is None
         self.state = State.of(email)
         """What the row is to say. Until the job has concluded, also what it does say."""
-        self.events: list[Event] = []
+        self.events: list[Model] = []
         """Not yet written."""
         self.retries: Retries | None = None
         """At the current service."""
@@ -45,6 +46,8 @@ class Job:
         """What stopped the job, if that was no answer of a service's."""
         self.displaced = False
         """Someone else has taken the email over."""
+        self.confirmed = False
+        """A report has shown that it was sent, and has announced that."""
         self._was_held = email.status == Status.HELD
         self._first_run = self.caller_waits or not email.attempts
         self._was_sent = email.sent_at is not None
@@ -123,15 +126,14 @@ class Job:
             mailbox: reply
             for mailbox, reply in (email.refused or {}).items()
             if not accepted
-            or reply == unsubscribed.REPLY
+            or left_out.is_ours(reply)
             or (email.pending is not None and mailbox not in email.pending)
         }
         for mailbox, (code, text) in outcome.refused.items():
             refused[storable(mailbox)] = [code, storable(text)]
         email.refused = refused or None
         if accepted:
-            earlier_ids = email.provider_id if email.sent_at else ""
-            email.provider_id = f"{earlier_ids} {storable(outcome.provider_id)}".strip()
+            self._note_ids(storable(outcome.provider_id).split())
             email.sent_at = email.sent_at or clock.now()
             email.doubted_at = None
             email.pending = self.envelope.recipients or None
@@ -218,6 +220,8 @@ class Job:
         """For a caller who waits."""
         if self.email.doubted_at:
             return self.outcome.as_error(in_doubt=True)
+        if self.state is State.FAILED and isinstance(self.outcome.error, RecipientBlocked):
+            return self.outcome.error
         declined = self.outcome.verdict is Verdict.BLOCKED and not self.outcome.error
         if self.state is not State.FAILED or declined:
             return None
@@ -262,6 +266,14 @@ class Job:
         self.state, self.email.service = State.HELD, self._awaited.name
         if not self._was_held:
             self._note(Event.Kind.HELD, self.outcome.detail)
+
+    def _note_ids(self, ids: list[str]) -> None:
+        """The index on `provider_id` finds only a lone id, so each of several gets a row."""
+        known = self.email.provider_id.split() if self.email.sent_at else []
+        self.email.provider_id = " ".join(every := list(dict.fromkeys([*known, *ids])))
+        if len(every) > 1:
+            new = every[len(known) :] if len(known) > 1 else every
+            self.events += [FurtherProviderId(email_id=self.email.pk, provider_id=i) for i in new]
 
     def _note(self, kind: str, detail: str) -> None:
         service = self.service.name if self.services else self.email.service

@@ -1,11 +1,13 @@
 """What becomes of an email whose owner has gone silent."""
 
 from collections.abc import Sequence
+from typing import Any
 from uuid import UUID
 
 from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Database
+from django_idemmail.delivery import feedback
 from django_idemmail.delivery.services import route_for
 from django_idemmail.delivery.states import State
 from django_idemmail.delivery.transitions import Transition, move
@@ -33,21 +35,23 @@ def lapse(db: Database, email_ids: Sequence[UUID]) -> list[Email]:
         # The attempt began when its lock did, and the service's memory of the key with it.
         began = clock.after(-clock.since(email.due_at) - config().lock_timeout)
         email.doubted_at = email.doubted_at or began
-        again = {"queued_at": email.queued_at or clock.now(), "due_at": clock.now()}
+        again: dict[str, Any] = {"queued_at": email.queued_at or clock.now(), "due_at": clock.now()}
         to, values = (
             (State.IN_DOUBT, again) if email.size and may_repeat(email) else (State.UNKNOWN, {})
         )
-        if move(
-            db,
-            email,
-            Transition.LAPSE,
-            to,
-            events=[Event(email_id=email.pk, kind=Event.Kind.LAPSED, service=email.service)],
-            only_if={"due_at": email.due_at},
-            doubted_at=email.doubted_at,
-            **values,
-        ):
-            moved.append(email)
+        with db.atomic(savepoint=False):
+            if move(
+                db,
+                email,
+                Transition.LAPSE,
+                to,
+                events=[Event(email_id=email.pk, kind=Event.Kind.LAPSED, service=email.service)],
+                only_if={"due_at": email.due_at},
+                doubted_at=email.doubted_at,
+                **values,
+            ):
+                moved += feedback.lock(db, [email.pk])
+                feedback.take_in_early(db, moved[-1])  # A report may have ended the doubt.
     return moved
 
 

@@ -14,6 +14,7 @@ from django.db.models import QuerySet
 from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Database, sql
+from django_idemmail.delivery import suppression
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.recent import IN_A_ROW, Recent, Setback
 from django_idemmail.delivery.service import Service
@@ -29,7 +30,6 @@ LONGEST_PROBE_INTERVAL = clock.MINUTE
 # Where a probe that fails leaves an email in doubt, there must be few.
 _COSTLY_PROBE_INTERVALS = (10, 15 * clock.MINUTE)
 _REFRESH_INTERVAL = 1
-_ANY = sql.Statement(f"SELECT 1 FROM {Outage._meta.db_table} LIMIT 1")
 
 
 class Outages:
@@ -42,6 +42,8 @@ class Outages:
         self.db, self.attended = db, attended
         self.given_up = {} if given_up is None else given_up
         """Not asked again while someone waits: it takes a timeout, or could lock the account."""
+        self.suppressed = suppression.Known()
+        """It shares the query that looks for outages."""
         self._down: dict[str, Outage] = {}
         self._fresh_until = 0.0
         self._failed_at: dict[str, float] = {}
@@ -55,9 +57,8 @@ class Outages:
         if not (db := self.db) or (not self._down and time.monotonic() < self._fresh_until):
             return
         with suppress(Error):
-            self._down = db.read(
-                lambda: db.rows(Outage).in_bulk() if sql.fetch(db.connection, _ANY) else {}
-            )
+            any_outage = self.suppressed.look_ahead(db, beside=Outage)
+            self._down = db.read(db.rows(Outage).in_bulk) if any_outage else {}
         self._fresh_until = time.monotonic() + _REFRESH_INTERVAL
 
     def is_down(self, service: Service) -> bool:

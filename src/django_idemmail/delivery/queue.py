@@ -22,6 +22,7 @@ from django_idemmail.delivery import (
     repeats,
     reports,
     storage,
+    suppression,
     unsubscribed,
 )
 from django_idemmail.delivery.job import Job
@@ -46,7 +47,12 @@ _WAKE_HELD_MAIL_EVERY = 1
 
 def envelope_for(email: Email, content: Content) -> Envelope:
     # Never the caller's key: the service would remember even a content key for 24 hours.
-    return Envelope(content, f"idemmail-{email.pk.hex}", email.pending or content.mailboxes())
+    return Envelope(
+        content,
+        f"idemmail-{email.pk.hex}",
+        email.pending or content.mailboxes(),
+        email_id=email.pk.hex,
+    )
 
 
 class Pass:
@@ -57,6 +63,7 @@ class Pass:
         self._stop = stop or threading.Event()
         self.counts: dict[str, int] = {}
         """How many emails it left in each status."""
+        self._suppressed = suppression.Known()
         self._unsettled: dict[UUID, str] = {}
         self._exception: BaseException | None = None
 
@@ -64,6 +71,8 @@ class Pass:
     def deliver_owned(self, emails: Sequence[Email]) -> None:
         """Emails that this process wrote, and so has the tokens of. They are updated."""
         with sending() as call, self._runner_for(call.given_up, len(emails) > 1) as self._runner:
+            self._suppressed.expect(suppression.addressees(emails))
+            self._runner.outages.refresh()
             for email in emails:
                 self._start(email)
             self._runner.finish()
@@ -91,6 +100,7 @@ class Pass:
 
     def _runner_for(self, given_up: dict[str, Outcome], parallel: bool) -> Runner:
         view = outages.Outages(self.db, attended=self._attended, given_up=given_up)
+        view.suppressed = self._suppressed
         return Runner(self.db, view, parallel=parallel)
 
     def _work_through(self, emails: list[Email]) -> None:
@@ -172,7 +182,8 @@ class Pass:
         if silent := [pk for pk, status, _ in due if status == Status.SENDING]:
             for email in db.run(lambda: lapses.lapse(db, silent)):
                 reports.announce(email, lapses.SILENT)
-        reserved = db.read(lambda: list(db.rows(Email).filter(pk__in=ids, token=token)))
+        mine = db.rows(Email).filter(pk__in=ids, token=token)
+        reserved = db.read(lambda: self._suppressed.read_with(db, mine))
         for email in reserved:
             if email.queued_at is None:  # Its caller is gone, so delivery is now our job.
                 email.queued_at = clock.now()
@@ -195,6 +206,7 @@ def _open(db: Database, email: Email) -> Envelope:
         if isinstance(error, Error) or is_interruption(error):
             raise
         raise ValueError(f"The stored email cannot be rebuilt: {error}") from error
+    suppression.leave_out_as_before(email, envelope)
     unsubscribed.leave_out_of_queued(db, email, envelope)
     block_list.check(envelope.recipients)
     return envelope

@@ -20,12 +20,17 @@ from django.views.decorators.debug import sensitive_variables
 from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Database
-from django_idemmail.delivery import records, reports
+from django_idemmail.delivery import records, reports, suppression
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.outages import Outages
 from django_idemmail.delivery.service import Service
 from django_idemmail.delivery.states import State
-from django_idemmail.exceptions import ProviderError, UnsupportedMessage, is_interruption
+from django_idemmail.exceptions import (
+    ProviderError,
+    RecipientBlocked,
+    UnsupportedMessage,
+    is_interruption,
+)
 from django_idemmail.transports.attempt import Attempt, Fault, Outcome, Verdict
 from django_idemmail.transports.base import Transport, log_refusals
 
@@ -35,6 +40,7 @@ _RETEST_CONNECTION_LIMIT_AFTER = 30
 # A result that cannot be written down leaves doubt, so a worker sits out a database restart.
 _CALLER_PATIENCE, _WORKER_PATIENCE = 3, 60
 _LOCK_LAPSED = Outcome(Verdict.DEFERRED, reply="The lock lapsed before the email could leave.")
+_START_AGAIN = Outcome(Verdict.DEFERRED, reply="A recipient was suppressed at the last moment.")
 
 
 @dataclass(eq=False, repr=False)
@@ -140,10 +146,31 @@ class Runner:
         if not job.services:
             job.record(job.outcome)
             return self._conclude(job)
+        if not self._leave_out(job, self._suppressed(job)):
+            return self._conclude(job)
         if job.retries is None and not self._enter(job):
             return self._leave_service(job)
         job.email.service, job.email.attempts = job.service.name, job.email.attempts + 1
         self._run(job, partial(self._transports[job.service].begin, job.envelope), leaving=False)
+
+    def _suppressed(self, job: Job) -> dict[str, str]:
+        known = self.outages.suppressed
+        if job.in_history and not job.stored:  # No write at its point of no return will tell.
+            known.look_up(self.db, job.envelope.recipients, only_new=True)
+        return known.among(job.envelope.recipients, job.email.workspace_id)
+
+    def _leave_out(self, job: Job, suppressed: dict[str, str]) -> bool:
+        """False if the email cannot go to the others either."""
+        if suppressed:
+            keyed = bool(job.service.supports.keys_for)
+            try:
+                suppression.leave_out(job.email, job.envelope, suppressed, same_request=keyed)
+            except RecipientBlocked as error:
+                job.retries = None
+                job.record(Outcome(Verdict.BLOCKED, error, reply=str(error)))
+                return False
+            job.retries = None  # The transport prepares it anew.
+        return True
 
     def _enter(self, job: Job) -> bool:
         """Ready the job for its service. False if it cannot go there."""
@@ -277,9 +304,18 @@ class Runner:
                 logger.warning("Email %s waits for the database: %s", job.email.pk, unrecorded)
                 job.stop(unrecorded)
                 self._conclude(job)
+            elif self._newly_suppressed(job):
+                job.displaced, job.email.attempts = False, job.email.attempts - 1
+                self._open[job] = None
+                job.outcome = _START_AGAIN
+                self._wait(job, 0)
             else:
                 del self._open[job]
                 self._finished.append(job)
+
+    def _newly_suppressed(self, job: Job) -> bool:
+        self.outages.suppressed.look_up(self.db, job.envelope.recipients)
+        return bool(self._suppressed(job))
 
     def _finish(self, job: Job, attempt: Attempt) -> Outcome:
         due_at = job.email.due_at
@@ -311,7 +347,10 @@ class Runner:
             return self._conclude(job)
         if job.state is State.SENDING:
             job.pause()
-            records.results(self.db, [job], self._patience)
+            records.results(self.db, [job], self._patience).announce()
+            if job.confirmed:
+                del self._open[job]
+                return self._finished.append(job)
         heapq.heappush(self._waiting, (time.monotonic() + delay, next(self._order), job))
 
     def _leave_service(self, job: Job) -> None:
@@ -328,13 +367,14 @@ class Runner:
     def _write_down(self) -> None:
         if not (jobs := self._to_write[:]):
             return
-        records.results(self.db, jobs, self._patience)
+        news = records.results(self.db, jobs, self._patience)
         self._to_write.clear()
         self._finished += jobs
         for job in jobs:
-            if not job.is_error_mail:
+            if not (job.is_error_mail or job.confirmed):
                 detail = job.outcome.detail
                 reports.announce(job.email, detail, recorded=job.in_history, news=job.news)
+        news.announce()
 
 
 def _abandon(future: "Future[Attempt | Outcome]") -> None:

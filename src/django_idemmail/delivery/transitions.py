@@ -6,15 +6,16 @@ A move is one conditional write. With it go the email's keys, its content and it
 from collections.abc import Sequence
 from enum import Enum, unique
 from typing import Any
+from uuid import UUID
 
-from django.db.models import Q, QuerySet
+from django.db.models import Model, Q, QuerySet
 
 from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Database, parts, sql
 from django_idemmail.delivery.states import State, in_states, in_states_sql
 from django_idemmail.message.content import SMALLEST_PART
-from django_idemmail.models import Email, Event, IdempotencyKey, KeyKind, Source
+from django_idemmail.models import Email, IdempotencyKey, KeyKind, Source
 
 # Long enough to forward what the API took, and to resend what did not go out.
 KEEP_FOR_REUSE = 7 * clock.DAY
@@ -42,6 +43,8 @@ class Transition(Enum):
     CANCEL = (S.UNCLAIMED, *_WAITING), (S.CANCELED,)
     RESEND = (S.FAILED, S.CANCELED, S.UNKNOWN), (S.QUEUED, S.SCHEDULED, S.IN_DOUBT)
     MARK_SENT = (S.UNKNOWN,), (S.SENT,)
+    # By a report, which proves that the service took the email.
+    CONFIRM = (S.UNKNOWN, S.IN_DOUBT), (S.SENT,)
     ERASE = (S.STARTING, S.IN_DOUBT, S.PARTLY_SENT), (S.QUEUED, S.CANCELED, S.UNKNOWN, S.SENT)
     MARK_NOT_SENT = (S.UNKNOWN,), (S.FAILED, S.SENT)
 
@@ -65,13 +68,16 @@ def move(
     to: State | None = None,
     /,
     *,
-    events: Sequence[Event] = (),
+    events: Sequence[Model] = (),
     only_if: dict[str, Any] | None = None,
+    unless: sql.Statement | None = None,
+    along: Sequence[Email] = (),
     **values: Any,
 ) -> bool:
     """Move one email, and update the instance. False if it was not in a state for that.
 
-    `only_if` gives columns that must be as the mover saw them; for an owner, the token.
+    `only_if` gives columns that must be as the mover saw them; for an owner, the token. `unless`
+    is a query that must find nothing. Emails `along` are locked, and have the same source.
     """
     to = to or transition.targets[0]
     assert to in transition.targets, f"{transition} does not lead to {to}."
@@ -79,13 +85,19 @@ def move(
     connection, sources = db.connection, transition.sources
     if only_if and only_if.get("token") and "token" not in values:
         sources += (to,)  # The owner may repeat a write whose answer was lost.
+    emails = [email, *along]
+    ids = [one.pk for one in emails]
     write = sql.update(
-        connection, Email, values, in_states_sql(*sources), id=email.pk, **(only_if or {})
+        connection, Email, values, in_states_sql(*sources), id=ids, **(only_if or {})
     )
+    if unless:
+        write = sql.Statement(
+            f"{write.sql} AND NOT EXISTS ({unless.sql})", [*write.params, *unless.params]
+        )
     # Leaving a final state is rare, so the point of no return need not look at the keys.
     reopens = any(source.final for source in transition.sources)
-    keys = _keys_write(connection, email, to) if to.final or reopens else None
-    frees_parts = "content" in values and email.size >= SMALLEST_PART
+    keys = _keys_write(connection, ids, to) if to.final or reopens else None
+    frees_parts = [e.pk for e in emails if "content" in values and e.size >= SMALLEST_PART]
     if not (keys or events or frees_parts):
         moved = bool(sql.execute(connection, write))
     elif keys and connection.vendor == "postgresql" and not (events or frees_parts):
@@ -95,12 +107,12 @@ def move(
             if moved := bool(sql.execute(connection, write)):
                 if keys:
                     sql.execute(connection, keys)
-                if frees_parts:
-                    parts.release(db, email.pk)
+                for pk in frees_parts:
+                    parts.release(db, pk)
             if moved or transition is Transition.RESULT:  # Even a late answer is history.
                 sql.insert(connection, events)
-    if moved:
-        vars(email).update(values)
+    for one in emails if moved else ():
+        vars(one).update(values)
     return moved
 
 
@@ -130,12 +142,13 @@ def _columns(state: State, source: str) -> dict[str, Any]:
     return values | {"content": None, "content_expires_at": None}
 
 
-def _keys_write(connection: Any, email: Email, state: State) -> sql.Statement:
+def _keys_write(connection: Any, ids: list[UUID], state: State) -> sql.Statement:
     """A failure frees the keys, and any other end starts their life. The API's keep theirs."""
     if state is State.FAILED:
         return sql.Statement(
-            f"DELETE FROM {IdempotencyKey._meta.db_table} WHERE email_id = %s AND response IS NULL",
-            [sql.adapt(connection, Email, "id", email.pk)],
+            f"DELETE FROM {IdempotencyKey._meta.db_table} "
+            f"WHERE email_id IN ({sql.marks(len(ids))}) AND response IS NULL",
+            [sql.adapt(connection, Email, "id", pk) for pk in ids],
         )
     expiry = None
     if state.final or state is State.PARTLY_SENT:
@@ -145,4 +158,4 @@ def _keys_write(connection: Any, email: Email, state: State) -> sql.Statement:
         ]
         expiry = sql.Statement(f"CASE kind WHEN '{KeyKind.CONTENT}' THEN %s ELSE %s END", ends)
     values = {"expires_at": expiry}
-    return sql.update(connection, IdempotencyKey, values, email_id=email.pk, response=None)
+    return sql.update(connection, IdempotencyKey, values, email_id=ids, response=None)

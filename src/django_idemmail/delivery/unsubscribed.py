@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from django_idemmail.database import Database
+from django_idemmail.delivery import left_out
 from django_idemmail.exceptions import RecipientBlocked
-from django_idemmail.message.addresses import fold_domain, mailbox
 from django_idemmail.models import Contact, Email, Source
 from django_idemmail.models.domain import unicode_domain
 from django_idemmail.transports.attempt import Envelope
@@ -30,21 +30,8 @@ def _as_typed(address: str) -> set[str]:
 
 def leave_out(email: Email, envelope: Envelope, mailboxes: Collection[str]) -> None:
     """The stored content keeps them. Raises `RecipientBlocked` if nobody else is left."""
-    if not (gone := [one for one in envelope.recipients if one in mailboxes]):
-        return
-    if gone == envelope.recipients:
+    if not left_out.leave_out(email, envelope, dict.fromkeys(mailboxes, REPLY)):
         raise RecipientBlocked("The email was not sent: every recipient has unsubscribed.")
-    email.refused = (email.refused or {}) | dict.fromkeys(gone, REPLY)
-    folded, content = set(map(fold_domain, gone)), envelope.content
-
-    def others(addresses: list[str]) -> list[str]:
-        return [one for one in addresses if fold_domain(mailbox(one)) not in folded]
-
-    # From the headers too, since an HTTP service takes its recipients from those.
-    content.to, content.cc, content.bcc = map(others, (content.to, content.cc, content.bcc))
-    content.recipients, envelope.recipients = map(others, (content.recipients, envelope.recipients))
-    if not content.to:  # Most services need one.
-        content.to, content.cc = content.cc, []
 
 
 def leave_out_of_queued(db: Database, email: Email, envelope: Envelope) -> None:

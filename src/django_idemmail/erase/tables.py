@@ -10,9 +10,13 @@ from django.db.models import Model, QuerySet
 
 from django_idemmail.database import Database, parts
 from django_idemmail.message.mentions import Mentions
-from django_idemmail.models import Contact, Email, IdempotencyKey
+from django_idemmail.models import Contact, Email, IdempotencyKey, Report, Suppression
 
-ABOUT_ONE_PERSON: dict[type[Model], str] = {Contact: "email"}
+ABOUT_ONE_PERSON: dict[type[Model], str] = {
+    Contact: "email",
+    Report: "recipient",
+    Suppression: "address",
+}
 """A row is deleted if this column is the address. Any other row only loses the address."""
 
 _TEXT = (models.CharField, models.TextField, models.JSONField)

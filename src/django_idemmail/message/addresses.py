@@ -31,7 +31,7 @@ def _parse(address: str) -> str:
         if django.VERSION < (6, 0):
             return parseaddr(django_message.sanitize_address(address, "utf-8"))[1]
         return smtp.EmailBackend.prep_address(None, address)  # type: ignore[arg-type]
-    except (IndexError, AttributeError) as error:  # The parser trips over some unfinished forms.
+    except (IndexError, AttributeError, TypeError) as error:  # It trips over unfinished forms.
         raise ValueError(f"Invalid address {address!r}") from error
 
 

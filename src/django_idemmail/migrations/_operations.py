@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.db import migrations
+from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
 _QUICKLY_COPIED = 50_000
 
@@ -61,3 +62,14 @@ class AddIndexWithoutLock(migrations.AddIndex):
         elif self.allow_migrate_model(connection.alias, model):
             create = str(self.index.create_sql(model, editor))
             build_index_concurrently(editor, model._meta.db_table, self.index.name, create)
+
+
+class AddFieldWithoutCopy(migrations.AddField):
+    """For a column with a constant `db_default`, for which Django would copy a SQLite table."""
+
+    def database_forwards(
+        self, app_label: str, editor: Any, from_state: Any, to_state: Any
+    ) -> None:
+        model = to_state.apps.get_model(app_label, self.model_name)
+        if self.allow_migrate_model(editor.connection.alias, model):
+            BaseDatabaseSchemaEditor.add_field(editor, model, model._meta.get_field(self.name))

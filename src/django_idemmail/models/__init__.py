@@ -1,12 +1,14 @@
 from django_idemmail.models.api_key import ApiKey, Scope
 from django_idemmail.models.contact import Audience, Contact
 from django_idemmail.models.domain import Domain
-from django_idemmail.models.email import Email, FurtherRecipient, Source, Status
+from django_idemmail.models.email import Delivery, Email, FurtherRecipient, Source, Status
 from django_idemmail.models.event import Event
 from django_idemmail.models.key import IdempotencyKey, KeyKind
 from django_idemmail.models.outage import Outage
 from django_idemmail.models.overview import Overview
 from django_idemmail.models.part import Part, PartPiece, PartUse
+from django_idemmail.models.report import FurtherProviderId, Report
+from django_idemmail.models.suppression import Suppression
 from django_idemmail.models.template import Template
 from django_idemmail.models.workspace import Workspace
 
@@ -14,9 +16,11 @@ __all__ = [
     "ApiKey",
     "Audience",
     "Contact",
+    "Delivery",
     "Domain",
     "Email",
     "Event",
+    "FurtherProviderId",
     "FurtherRecipient",
     "IdempotencyKey",
     "KeyKind",
@@ -25,9 +29,11 @@ __all__ = [
     "Part",
     "PartPiece",
     "PartUse",
+    "Report",
     "Scope",
     "Source",
     "Status",
+    "Suppression",
     "Template",
     "Workspace",
 ]

@@ -5,7 +5,15 @@ from django.db.models import Exists, OuterRef, Q
 from django.utils.translation import gettext_lazy as _
 
 from django_idemmail import clock
-from django_idemmail.models.fields import DeadlineField, SparseIndex, new_id, reference, storable
+from django_idemmail.models.fields import (
+    DeadlineField,
+    FilledIndex,
+    SparseIndex,
+    TextIndex,
+    new_id,
+    reference,
+    storable,
+)
 from django_idemmail.models.key import KeyKind
 
 INDEXED_TEXT_LENGTH = 255
@@ -24,6 +32,15 @@ class Status(models.TextChoices):
     FAILED = "failed", _("Failed")
     UNKNOWN = "unknown", _("Unknown")
     CANCELED = "canceled", _("Canceled")
+
+
+class Delivery(models.TextChoices):
+    """From the best to the worst."""
+
+    DELIVERED = "delivered", _("Delivered")
+    DEFERRED = "deferred", _("Deferred")
+    BOUNCED = "bounced", _("Bounced")
+    COMPLAINED = "complained", _("Complained")
 
 
 class Source(models.TextChoices):
@@ -46,6 +63,10 @@ class Email(models.Model):
         "self", null=True, blank=True, related_name="copies", verbose_name=_("original")
     )
     status = models.CharField(_("status"), max_length=9, choices=Status)
+    # The worst of its recipients' latest reports.
+    delivery = models.CharField(
+        _("delivery"), max_length=10, choices=Delivery, blank=True, default="", db_default=""
+    )
 
     subject = models.TextField(_("subject"), blank=True)
     from_email = models.TextField(_("from"), blank=True)
@@ -89,6 +110,8 @@ class Email(models.Model):
     refused = models.JSONField(_("refused recipients"), null=True, blank=True)
     # Mailboxes still to be tried once the others have it; NULL means all.
     pending = models.JSONField(_("recipients to retry"), null=True, blank=True)
+    # Reports that wait for the result of the attempt under way. Empty once one has ended a doubt.
+    early_reports = models.JSONField(null=True, blank=True, editable=False)
 
     created_at = models.DateTimeField(_("created"), default=clock.now)
     scheduled_at = models.DateTimeField(_("scheduled for"), null=True, blank=True)
@@ -120,6 +143,8 @@ class Email(models.Model):
             SparseIndex(fields=["original"], name="idemmail_email_original"),
             SparseIndex(fields=["repeated_at"], name="idemmail_email_repeated"),
             SparseIndex(fields=["content_expires_at"], name="idemmail_email_content"),
+            TextIndex(fields=["provider_id"], name="idemmail_email_provider_id"),
+            FilledIndex(fields=["delivery", "created_at"], name="idemmail_email_delivery"),
             # For the admin's filters. Its values repeat, so it is small enough to be read whole.
             models.Index(
                 fields=["service", "key_kind", "workspace", "differing_repeats"],

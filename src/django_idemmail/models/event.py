@@ -23,6 +23,7 @@ class Event(models.Model):
         RESENT = "resent", _("Resent")
         MARKED_SENT = "marked_sent", _("Marked as sent")
         NOT_SENT = "not_sent", _("Closed as not sent")
+        CONFIRMED = "confirmed", _("Confirmed by a report")
         CANCELED = "canceled", _("Canceled")
         RELEASED = "released", _("Released")
         KEY_RELEASED = "key_released", _("Key released")

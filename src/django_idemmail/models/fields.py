@@ -57,3 +57,25 @@ class SparseIndex(models.Index):
             condition = models.Q(**{f"{self.fields[0]}__isnull": False})
         index = models.Index(fields=self.fields, name=self.name, condition=condition)
         return index.create_sql(model, schema_editor, using, **kwargs)
+
+
+class FilledIndex(models.Index):
+    """On PostgreSQL it leaves out rows whose first column is empty."""
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
+        in_postgresql = schema_editor.connection.vendor == "postgresql"
+        condition = ~models.Q(**{self.fields[0]: ""}) if in_postgresql else None
+        index = models.Index(fields=self.fields, name=self.name, condition=condition)
+        return index.create_sql(model, schema_editor, using, **kwargs)
+
+
+class TextIndex(FilledIndex):
+    """Finds equal text of any length: by a hash on PostgreSQL, and by its start on MySQL."""
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
+        vendor = schema_editor.connection.vendor
+        using = " USING hash" if vendor == "postgresql" else using
+        statement = super().create_sql(model, schema_editor, using, **kwargs)
+        if vendor == "mysql":
+            statement.parts["columns"] = f"{statement.parts['columns']}(100)"
+        return statement

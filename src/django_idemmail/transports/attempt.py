@@ -25,6 +25,8 @@ class Envelope:
     """For services that take keys; the same on every attempt."""
     recipients: list[str]
     """The mailboxes that have yet to get it."""
+    email_id: str = ""
+    """Its id in history, for a provider's events to carry."""
     reported: dict[str, object] = field(default_factory=dict)
     """Attributes that a wrapped backend left on the message for the caller."""
     payload: bytes = b""
@@ -62,6 +64,9 @@ class Envelope:
         if asked == self.content.mailboxes():
             return self.key
         return hashlib.sha256("\n".join([self.key, *asked]).encode()).hexdigest()
+
+    def content_changed(self) -> None:
+        self._mime.clear()
 
     def has_header(self, name: str) -> bool:
         return name.lower() in map(str.lower, self.content.headers)

@@ -33,6 +33,7 @@ class EmailBackend(HTTPTransport):
     version = "v2"
     send_path = "/emails"
     id_field = "id"
+    metadata_field = "meta"
 
     def payload(self, fields: Fields) -> dict[str, Any]:
         given = fields.attributes(

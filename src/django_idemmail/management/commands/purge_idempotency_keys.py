@@ -40,6 +40,7 @@ class Command(BaseCommand):
                 self.stdout.write(f"{cleanup.title}: {outcome}")
         if not dry_run:
             purge.erase_unused_parts()
+            purge.delete_expired_suppressions()
         for warning in monitoring.attention(Database()).warnings().values():
             self.stderr.write(warning, self.style.WARNING)
 

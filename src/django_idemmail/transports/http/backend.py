@@ -12,6 +12,7 @@ from urllib3.util import parse_url
 from django_idemmail import private
 from django_idemmail.conf import config, duration_option
 from django_idemmail.exceptions import ConfigurationError, ProviderError, UnsupportedMessage
+from django_idemmail.transports import labels
 from django_idemmail.transports.attempt import Attempt, Envelope, Fault, Outcome, Verdict
 from django_idemmail.transports.base import MOST_OF_A_DAY, Supports, TransportBackend
 from django_idemmail.transports.errors import causes
@@ -42,6 +43,7 @@ class HTTPTransport(TransportBackend):
     version: str
     send_path: str
     id_field: str
+    metadata_field = ""
 
     @sensitive_variables()
     def __init__(
@@ -93,6 +95,9 @@ class HTTPTransport(TransportBackend):
     @sensitive_variables()
     def prepare(self, envelope: Envelope) -> None:
         payload = self.payload(Fields(envelope.content))
+        field = self.metadata_field
+        if field and (metadata := labels.with_id(payload.pop(field, {}), envelope)):
+            payload[field] = metadata
         try:
             envelope.payload = json.dumps(payload, cls=DjangoJSONEncoder, allow_nan=False).encode()
         except (TypeError, ValueError) as error:

@@ -11,6 +11,7 @@ from django.core.mail.backends import smtp
 
 from django_idemmail import private
 from django_idemmail.conf import config, duration_option
+from django_idemmail.transports import labels
 from django_idemmail.transports.attempt import Attempt, Envelope, Outcome
 from django_idemmail.transports.base import Supports, TransportBackend, overridden
 from django_idemmail.transports.errors import connection_outcome
@@ -104,6 +105,8 @@ class EmailBackend(TransportBackend, smtp.EmailBackend):
         mime = envelope.mime(repeatable=bool(self.key_header))
         if self.key_header and not envelope.has_header(self.key_header):
             mime = f"{self.key_header}: {envelope.attempt_key()}\r\n".encode() + mime
+        for name, value in labels.smtp_header(self.host, envelope).items():
+            mime = f"{name}: {value}\r\n".encode() + mime
         if kept := pool.take(self._account):
             transaction = Transaction(kept, envelope, self._timeout)
             refusal = transaction.begin(mime)

@@ -13,6 +13,7 @@ from django_idemmail.conf import Retry, config
 from django_idemmail.exceptions import UnsupportedMessage, is_interruption
 from django_idemmail.message.addresses import mailbox
 from django_idemmail.message.render import RebuiltMessage
+from django_idemmail.transports import labels
 from django_idemmail.transports.attempt import Attempt, Envelope, Outcome
 from django_idemmail.transports.base import (
     BACKEND_METHODS,
@@ -109,9 +110,16 @@ class WrappedBackend(Transport):
             if by_fields
             else RebuiltMessage(content, repeatable=bool(self.supports.keys_for))
         )
+        # Recipients may have been left out since the original was copied.
+        if by_fields and list(map(str, message.recipients())) != content.recipients:
+            vars(message).update(to=content.to, cc=content.cc, bcc=content.bcc)
         for name, value in vars(message).items():
             if name not in content.opaque:
                 vars(message)[name] = _own_copy(value)
+        if self.supports.metadata:
+            labels.label_message(message, envelope, self.supports.dialect, self.backend)
+        elif isinstance(self.backend, smtp.EmailBackend):
+            message.extra_headers.update(labels.smtp_header(self.backend.host, envelope))
         if self.key_header and not envelope.has_header(self.key_header):
             message.extra_headers[self.key_header] = envelope.attempt_key()
         elif isinstance(self.backend, TransportBackend) and not self.supports.mime:
