@@ -13,7 +13,7 @@ class IdemmailConfig(AppConfig):
 
     def ready(self) -> None:
         from django_idemmail.checks import CHECKS
-        from django_idemmail.keys.running_task import watch_engines
+        from django_idemmail.keys.engines import watch_engines
         from django_idemmail.keys.visitor import watch_requests
 
         for check in CHECKS:

@@ -98,6 +98,7 @@ class ProviderError(IdemmailError):
 
 def is_interruption(error: BaseException) -> bool:
     """Whether it was thrown in from outside to stop the work, as by a task's time limit."""
+    # Celery's, RQ's and Huey's. Those of Dramatiq and django-q2 are no `Exception`.
     time_limits = ("SoftTimeLimitExceeded", "JobTimeoutException", "TaskTimeout")
     return not isinstance(error, Exception) or type(error).__name__ in time_limits
 

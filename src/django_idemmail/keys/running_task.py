@@ -1,53 +1,76 @@
-"""The background task that the calling code runs in, as its engine's signals tell."""
+"""The background task that the calling code runs in. `keys.engines` tells of each engine's."""
 
+import logging
+from collections.abc import Callable
 from contextvars import ContextVar
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
+from typing import NamedTuple
+from uuid import UUID
+
+from django_idemmail.exceptions import InvalidIdempotencyKey, is_interruption
+from django_idemmail.keys.engines import rq
+from django_idemmail.keys.scope import Scope
+
+logger = logging.getLogger("django_idemmail")
+
+Identify = Callable[[], str | None]
+"""Gives an id that a retry shares, and a wanted repeat does not. It is called only for a send."""
+
+
+class _Run(NamedTuple):
+    name: object
+    identify: Identify
+
 
 # Outermost first. Unlike Celery's own stack, it follows a task into async code and back.
-_running: ContextVar[tuple[str, ...]] = ContextVar("idemmail_running_tasks", default=())
+_running: ContextVar[tuple[_Run, ...]] = ContextVar("idemmail_running_tasks", default=())
+
+
+class task_scope(Scope):
+    """Give mail that is sent inside the keys of this task, so that its retry sends no repeat.
+
+    Works as a context manager or a decorator. The id takes the place of any engine's own.
+    """
+
+    def __init__(self, id: str | int | UUID) -> None:
+        if isinstance(id, bool) or not isinstance(id, str | int | UUID) or not str(id).strip():
+            raise InvalidIdempotencyKey(
+                f"task_scope() needs the task's id as text, an integer or a UUID, not {id!r}."
+            )
+        self.id = str(id)
+
+    def __enter__(self) -> None:
+        _running.set((*_running.get(), _Run(self, lambda: self.id)))
+
+    def __exit__(self, *exc_info: object) -> None:
+        finished(self)
 
 
 def current_task_id() -> str | None:
-    # A task that runs eagerly inside another gets a new id each time the outer one is retried.
-    return next(iter(_running.get()), None)
+    identify = _current()
+    try:
+        return identify() if identify else None
+    except Exception as error:  # A guess that cannot be made must not stop the mail.
+        if is_interruption(error):
+            raise
+        logger.warning("This email gets no task key, as its engine did not answer: %r", error)
+        return None
 
 
-def watch_engines() -> None:
-    if find_spec("celery"):
-        signals = import_module("celery.signals")
-        signals.task_prerun.connect(_celery_task_started)
-        signals.task_postrun.connect(_celery_task_finished)
-    for package in filter(find_spec, ("django.tasks", "django_tasks")):
-        signals = import_module(f"{package}.signals")
-        signals.task_started.connect(_django_task_started)
-        signals.task_finished.connect(_django_task_finished)
+def started(name: str, *, eager: bool, identify: Identify | None = None) -> None:
+    """`eager` means that it runs in the process that asked for it, and not in a worker."""
+    identify = identify or (lambda: name)
+    if eager:  # Inside another task, it gets a new id each time the outer one is retried.
+        _running.set((*_running.get(), _Run(name, _current() or identify)))
+    else:  # Afresh, in case the end of the worker's last run was never signalled.
+        _running.set((_Run(name, identify),))
 
 
-def _started(task_id: str, *, eager: bool) -> None:
-    # A worker's run starts afresh, in case the end of its last one was never signalled.
-    _running.set((*_running.get(), task_id) if eager else (task_id,))
-
-
-def _finished(task_id: str) -> None:
+def finished(name: object) -> None:
     running = _running.get()
-    if task_id in running:
-        _running.set(running[: len(running) - 1 - running[::-1].index(task_id)])
+    if positions := [position for position, run in enumerate(running) if run.name == name]:
+        _running.set(running[: positions[-1]])
 
 
-def _celery_task_started(task_id: str, task: Any, **kwargs: Any) -> None:
-    _started(str(task_id), eager=task.request.is_eager)
-
-
-def _celery_task_finished(task_id: str, **kwargs: Any) -> None:
-    _finished(str(task_id))
-
-
-def _django_task_started(task_result: Any, **kwargs: Any) -> None:
-    lineage = type(task_result.task.get_backend()).__mro__
-    _started(str(task_result.id), eager=any(cls.__name__ == "ImmediateBackend" for cls in lineage))
-
-
-def _django_task_finished(task_result: Any, **kwargs: Any) -> None:
-    _finished(str(task_result.id))
+def _current() -> Identify | None:
+    running = _running.get()
+    return running[-1].identify if running else rq.current_job()
