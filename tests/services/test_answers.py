@@ -225,6 +225,7 @@ def test_only_the_same_provider_stands_in_for_a_template(use, server, configure)
     assert (len(other.requests), len(twin.requests)) == (0, 1)
 
 
+@pytest.mark.providers
 def test_no_providers_package_is_imported_unless_it_is_used(smtp, processes):
     code = """
         import sys

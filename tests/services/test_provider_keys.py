@@ -119,6 +119,7 @@ def test_each_provider_has_its_own_window(use, server, configure, travel, name, 
     assert (Email.objects.get().status, len(server.requests)) == (status, 1 + (status == "sent"))
 
 
+@pytest.mark.providers
 @each_provider
 @pytest.mark.parametrize("delivery", ["inline", "worker"])
 def test_a_crash_ends_as_sent(processes, use, server, configure, travel, name, delivery):
