@@ -32,12 +32,12 @@ def pgbouncer(pool_size=20):
         unprivileged = ["--user", "nobody"] * (os.geteuid() == 0)
         with subprocess.Popen([program, "--quiet", *unprivileged, settings]) as pooler:
             try:
-                wait_until(lambda: _listening(port))
+                wait_until(lambda: listening(port))
                 yield port
             finally:
                 pooler.kill()
 
 
-def _listening(port):
+def listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0

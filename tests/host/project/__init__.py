@@ -1,0 +1,1 @@
+"""The parts of the projects that these tests deploy."""

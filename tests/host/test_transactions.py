@@ -1,0 +1,144 @@
+"""No send ends the caller's transaction, breaks it or deadlocks with it."""
+
+import time
+
+import pytest
+from django.contrib.auth.models import Group
+from django.db import transaction
+
+from django_idemmail.models import Email, IdempotencyKey, Workspace
+from tests.host.support import (
+    ISOLATIONS,
+    assert_history,
+    get_all,
+    history,
+    in_threads,
+    on,
+    orders,
+)
+from tests.support.mail import send
+
+pytestmark = pytest.mark.host
+
+
+@on(*ISOLATIONS)
+@pytest.mark.parametrize("named", [False, True], ids=["guessed", "named"])
+def test_four_threads_send_the_same_emails(site, smtp, named):
+    def scenario(named):
+        def send_all(_):
+            for n in range(40):
+                send(f"Order {n}", bcc=["files@example.com"], key=f"order-{n}" if named else None)
+
+        in_threads(send_all, 4)
+
+    site.run(scenario, named)
+    assert sorted(smtp.subjects) == orders(40)
+    assert_history(sent=40)
+
+
+@on("default", "wal", "repeatable-read", "immediate")
+@pytest.mark.parametrize("named", [False, True], ids=["guessed", "named"])
+def test_four_transactions_write_their_own_rows_and_send_the_same_emails(site, smtp, named):
+    def scenario(named):
+        def send_all(thread):
+            for n in range(15):
+                with transaction.atomic():
+                    Group.objects.create(name=f"{thread} {n}")
+                    key = f"order-{n}" if named else None
+                    send(f"Order {n}", bcc=["files@example.com"], key=key)
+
+        in_threads(send_all, 4)
+
+    site.run(scenario, named)
+    assert Group.objects.count() == 60
+    assert sorted(smtp.subjects) == orders(15)
+    assert_history(sent=15)
+
+
+@on("default", "wal", "repeatable-read")
+@pytest.mark.parametrize(
+    ("kind", "server"),
+    [("named", "--threads=4"), ("named", "--workers=4"), ("guessed", "--threads=4")],
+)
+def test_requests_that_read_and_then_send_are_double_clicked(site, smtp, kind, server):
+    site.database["ATOMIC_REQUESTS"] = True
+    url = site.gunicorn(server)
+    urls = [f"{url}/order?number={n // 2}&{kind}" for n in range(80)]
+    assert get_all(urls, at_once=4) == {200: 80}
+    assert sorted(smtp.subjects) == orders(40)
+    assert_history(sent=40)
+
+
+@on(*ISOLATIONS)
+def test_a_transaction_reads_sends_and_then_writes(site, smtp):
+    def scenario():
+        for number, key in enumerate([None, False, "k"]):
+            with transaction.atomic():
+                Group.objects.count()
+                send(f"Order {number}", key=key)
+                time.sleep(0.3)  # A record written meanwhile would outdate SQLite's snapshot.
+                Group.objects.create(name=number)
+
+    site.run(scenario)
+    assert (smtp.subjects, Group.objects.count()) == (orders(3), 3)
+    assert_history(sent=3)
+
+
+@on("default", "wal", "immediate", "serializable")
+def test_a_rollback_keeps_a_guessed_key_and_drops_named_mail(site, smtp):
+    def scenario():
+        with transaction.atomic():
+            Group.objects.create(name="Ours")
+            send("Guessed")
+            send("Named", key="k")
+            transaction.set_rollback(True)
+
+    site.run(scenario)  # It exits at once, so the record may not wait for a later send.
+    assert (history(), Group.objects.count()) == ({"sent": 1}, 0)
+    assert [send("Guessed").replayed, send("Named", key="k").replayed] == [True, False]
+    assert smtp.subjects == ["Guessed", "Named"]
+
+
+@on("default", "repeatable-read")
+@pytest.mark.parametrize("keys", [["k", None], [None, "k"]], ids=["named-first", "plain-first"])
+def test_the_first_sends_of_a_workspace_share_a_transaction(site, smtp, configure, keys):
+    def scenario(keys):
+        for _ in range(2):
+            with transaction.atomic():
+                for number, key in enumerate(keys):
+                    send(f"Order {number}", key=key)
+
+    configure(WORKSPACE="shop")
+    site.run(scenario, keys, deadline=30)
+    assert sorted(smtp.subjects) == orders(2)
+    assert_history(sent=2)
+    assert [email.workspace.name for email in Email.objects.all()] == ["shop", "shop"]
+
+
+def test_a_workspace_that_was_rolled_back_is_made_again(site, smtp, configure):
+    def scenario():
+        with transaction.atomic():
+            send("Undone", key="undone")
+            transaction.set_rollback(True)
+        return [send(key="k").replayed, send(key="k").replayed]
+
+    configure(WORKSPACE="shop")
+    assert site.run(scenario) == [False, True]
+    assert (smtp.subjects, Email.objects.get().workspace.name) == (["Receipt"], "shop")
+
+
+@pytest.mark.parametrize("locked", ["workspace", "history", "keys"])
+def test_a_send_does_not_wait_for_rows_that_its_caller_has_locked(site, smtp, configure, locked):
+    def scenario(locked):
+        model = {"workspace": Workspace, "history": Email, "keys": IdempotencyKey}[locked]
+        send("Order 0")
+        with transaction.atomic():
+            Group.objects.create(name="Ours")
+            assert list(model.objects.select_for_update())
+            send("Order 0")
+            send("Order 1")
+
+    configure(WORKSPACE="shop")
+    site.run(scenario, locked, deadline=30)
+    assert (smtp.subjects, Group.objects.count()) == (orders(2), 1)
+    assert_history(sent=2)
