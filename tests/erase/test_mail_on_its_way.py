@@ -9,8 +9,9 @@ from django.core.mail import EmailMessage
 from django.core.management import CommandError
 from django.db import connection, transaction
 
+from django_idemmail import clock
 from django_idemmail.database import Database
-from django_idemmail.delivery import storage
+from django_idemmail.delivery import decisions, storage
 from django_idemmail.message.mentions import ERASED
 from django_idemmail.message.render import MODERN_EMAIL_API
 from django_idemmail.models import Email
@@ -221,3 +222,15 @@ def test_an_answer_that_takes_too_long_is_reported(configure):
     Email.objects.update(status="sending", due_at=LATER)
     with pytest.raises(CommandError, match="is being sent"):
         erase()
+
+
+def test_a_retry_whose_key_would_change_waits_for_a_person(smtp):
+    send(to=[ANN, BOB, CY])
+    Email.objects.update(pending=[ANN, BOB], sent_at=clock.now(), doubted_at=clock.now())
+    erase()
+    deliver()
+    assert Email.objects.values_list("status", "pending").get() == ("unknown", [BOB])
+    assert (smtp.received, places()) == ([], set())
+    assert decisions.resend(Email.objects.get(), "staff")
+    deliver()
+    assert recipients(smtp) == [[BOB]]

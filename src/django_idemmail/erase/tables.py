@@ -45,7 +45,7 @@ class Table:
         rest = rows = self.rows().order_by("pk").values_list("pk", stored, *self.columns)
         while page := list(rest[:_PAGE]):
             for pk, has_bytes, *texts in page:
-                if has_bytes or self.mentions.may_be_in(str(texts)):
+                if has_bytes or self.mentions.may_be_in(texts):
                     row = self.rows().filter(pk=pk).first()
                     if row and self.found_in(row):
                         yield row

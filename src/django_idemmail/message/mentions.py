@@ -43,15 +43,23 @@ class Mentions:
         # Every spelling has this, and looking for it is far quicker than the pattern.
         self._sign = max(re.findall("[a-z0-9]*", local), key=len)
 
-    def may_be_in(self, text: str) -> bool:
+    def _has_sign(self, text: str) -> bool:
         return self._sign in text.lower()
+
+    def may_be_in(self, values: list[Any]) -> bool:
+        """Quick, and true wherever `without` or `name_without` would change something."""
+        if not self._has_sign(str(values)):
+            return False
+        texts = "\n".join(value for value in values if isinstance(value, str))
+        others = [value for value in values if isinstance(value, list | dict)]
+        return self.name_without(texts) != texts or self.found_in(others)
 
     def found_in(self, value: Any) -> bool:
         return bool(self.without(value) != value)
 
     def is_address(self, value: Any) -> bool:
         """Whether it is this address and no other, with or without a name."""
-        if not (isinstance(value, str) and self.may_be_in(value) and self._whole.search(value)):
+        if not (isinstance(value, str) and self._has_sign(value) and self._whole.search(value)):
             return False
         mailboxes = [mailbox for _, mailbox in getaddresses([value])]
         return len(mailboxes) == 1 and self._whole.fullmatch(mailboxes[0]) is not None
@@ -59,7 +67,7 @@ class Mentions:
     def without(self, value: Any) -> Any:
         """Text gets `ERASED` in its place. A list loses that item, and a dict that key."""
         if isinstance(value, str):
-            return self._whole.sub(ERASED, value) if self.may_be_in(value) else value
+            return self._whole.sub(ERASED, value) if self._has_sign(value) else value
         if isinstance(value, bytes):
             text = self.without(value.decode(errors="surrogateescape"))
             return text.encode(errors="surrogateescape")
