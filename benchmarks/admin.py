@@ -5,6 +5,7 @@ from functools import partial
 from django.contrib.auth.models import User
 from django.db import connection
 from django.test import Client
+from post_office.models import Email as Theirs
 
 from benchmarks.harness import history
 from benchmarks.harness.measure import interleave, timed
@@ -15,17 +16,53 @@ from django_idemmail.models import Email
 SETTINGS = "benchmarks.admin_site.settings"
 OURS, THEIRS = "/admin/django_idemmail/", "/admin/post_office/email/"
 PEER = "post-office"
+FILTERS = {
+    "Failed": "status=failed",
+    "Sent": "status=sent",
+    "Canceled: none": "status=canceled",
+    "Overdue": "status=overdue",
+    "The last 7 days": "when=7",
+    "The main service": "service=smtp",
+    "A service that took no mail": "service=spare",
+    "A service that took only the oldest mail": "service=former",
+    "Explicit keys": "kind=explicit",
+    "Task keys: none": "kind=task",
+    "No workspace": "workspace=none",
+    "A workspace with no mail": "workspace=1",
+    "Repeated": "repeated=yes",
+    "Repeated with other content: none": "repeated=differed",
+    "Never repeated": "repeated=no",
+    "Failed, at a service that took no mail": "status=failed&service=spare",
+}
 
 
 def run(quick):
     count = 50_000 if quick else 1_000_000
+    fill(count)
+    measure(count, rounds=5 if quick else 11)
+
+
+def fill(count):
     history.fill_ours(count)
     history.fill_post_office(count)
+    Theirs.objects.filter(pk__lte=count // 50).update(subject="Our winter sale")
+    for share, values in [(10, {"service": "former"}), (50, {"subject": "Our winter sale"})]:
+        edge = Email.objects.order_by("created_at")[count // share].created_at
+        Email.objects.filter(created_at__lt=edge).update(**values)
+    if connection.vendor == "postgresql":
+        connection.cursor().execute(f"VACUUM ANALYZE {Email._meta.db_table}")
+
+
+def measure(count, rounds):
     client = Client()
-    client.force_login(User.objects.create_superuser("admin"))
-    medians = partial(_medians, client, rounds=5 if quick else 11)
+    client.force_login(
+        User.objects.get_or_create(username="admin", is_staff=True, is_superuser=True)[0]
+    )
+    medians = partial(_medians, client, rounds=rounds)
     # Its subject and key hold the same number, so each admin can be asked for the same email.
-    email = Email.objects.filter(key_kind="explicit", status="sent").order_by("created_at")[5000]
+    email = Email.objects.filter(key_kind="explicit", status="sent").order_by("created_at")[
+        count // 20
+    ]
     email.key_digest = Key.explicit(email.key, None).digest  # SQL could only make one up.
     email.save(update_fields=["key_digest"])
 
@@ -43,23 +80,33 @@ def run(quick):
         ("Search by recipient, no hit", "nobody@example.com", "nobody@example.com", "0 results"),
         ("Search by key, no hit", "refund-7", "refund-7", "0 results"),
         ("Search by subject", email.subject, email.subject, email.subject),
+        ("Search by subject, no hit", "Your refund 7", "Your refund 7", "0 results"),
+        ("Search by a subject that all have", "Your order", "Your order", "Your order"),
+        ("Search by an old newsletter's subject", "winter sale", "winter sale", "winter sale"),
+        ("Search for part of a word", f"contains: {number}", number, email.subject),
     ]:
         ours, theirs = medians(
             (f"{OURS}email/?q={our_term}", expected), (f"{THEIRS}?q={their_term}", expected)
         )
-        table.faster(case, ours, PEER, theirs, at_least=None if "subject" in case else 5)
+        table.faster(case, ours, PEER, theirs, at_least=_target(case))
+
+    table = Comparison("Filters")
+    for case, query in FILTERS.items():
+        filtered, plain = medians((f"{OURS}email/?{query}", ""), (f"{OURS}email/", ""))
+        table.costs(case, filtered, "our list", plain, at_most=2)
 
     table = Table("Each of our pages", "Page", "Time", "Queries")
     for name, page in [
         ("Overview", "overview/"),
         ("List", "email/"),
-        ("List of failed mail", "email/?status=failed"),
-        ("List of repeated mail", "email/?repeated=yes"),
-        ("List by a service that took no mail", "email/?service=backup"),
         ("One email", f"email/{email.pk}/change/"),
         ("Keys", "idempotencykey/"),
     ]:
         table.row(name, duration(*medians((OURS + page, ""))), _queries(client, OURS + page))
+
+
+def _target(case):
+    return None if "part of" in case else 10 if "subject" in case else 5
 
 
 def _medians(client, *pages, rounds):

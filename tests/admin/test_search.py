@@ -153,18 +153,27 @@ def test_postgresql_finds_whole_words_in_old_mail_by_its_index(admin_client, mon
     if connection.vendor != "postgresql":
         pytest.skip("needs PostgreSQL")
     monkeypatch.setattr(search, "RECENT", 1)
-    addresses = {"to": ["ann@example.com"], "cc": ["Bob <bob.lee@example.org>"]}
-    old = EmailFactory(subject="Bestätigung #10-42/b", meta={"ref": "A_77"}, addresses=addresses)
+    old = EmailFactory(subject="Bestätigung #10-42/b", meta={"ref": "A_77"}, key_label="job:5x")
     waiting = EmailFactory(subject="Reminder", status="held")
     Email.objects.bulk_create(EmailFactory.build_batch(300, subject="Hello"))
     assert listed(admin_client, q="remind") == [waiting]
     with connection.cursor() as cursor, CaptureQueriesContext(connection) as queries:
-        terms = ["BESTÄTIGUNG", "10-42", "#10-42/B bestätigung", "a_77", "bob.lee", "@example.org"]
+        terms = ["BESTÄTIGUNG", "10-42", "#10-42/B bestätigung", "a_77", "JOB 5x"]
         assert [term for term in terms if listed(admin_client, q=term) != [old]] == []
         sql = next(query["sql"] for query in queries if "to_tsvector" in query["sql"])
         cursor.execute("SET LOCAL enable_seqscan = off")
         cursor.execute(f"EXPLAIN {sql}")
         assert "idemmail_email_words" in str(cursor.fetchall())
+
+
+def test_words_that_much_recent_mail_has_are_not_sought_further_back(admin_client, monkeypatch):
+    monkeypatch.setattr(search, "RECENT", 3)
+    monkeypatch.setattr(search, "_FEW", 2)
+    EmailFactory.create_batch(5)
+    assert len(listed(admin_client, q="receipt")) == 3
+    text, behind = notes(admin_client, q="receipt")
+    assert "was not searched" in text
+    assert len(behind["Search the whole history for this text"]) == 5
 
 
 def test_an_address_that_is_only_mentioned_is_one_click_away(admin_client):

@@ -79,6 +79,14 @@ def test_an_agents_day(page, theme, smtp):
     page.get_by_text("admin resent it.").wait_for()
     assert len(smtp.received) == 2
 
+    page.goto(page_of(failed(smtp, key=False)))
+    page.get_by_role("link", name="Send a copy").click()
+    page.get_by_label("Send it to").fill("anne@example.com")
+    picture(page, theme, "copy")
+    page.get_by_role("button", name="Send a copy").dblclick()
+    page.get_by_text("Sent through “smtp”.").first.wait_for()
+    assert [one.recipients for one in smtp.received[2:]] == [["anne@example.com"]]
+
     for size in (DESK, PHONE):
         unknown(smtp, key=False), unknown(smtp, key=False)
         page.set_viewport_size(size)
@@ -88,7 +96,7 @@ def test_an_agents_day(page, theme, smtp):
         picture(page, theme, "selection", size["width"])
         page.get_by_role("button", name="Mark as sent").click()
         page.get_by_text("2 of 2: Marked as sent.").wait_for()
-    assert set(Email.objects.values_list("status", flat=True)) == {"sent"}
+    assert not Email.objects.filter(status="unknown")
 
 
 def test_an_api_owners_day(page, theme):
@@ -120,6 +128,11 @@ def test_an_api_owners_day(page, theme):
     save(page)
     page.get_by_text("was changed successfully").wait_for()
     assert Template.objects.values_list("subject", "html").get() == ("Edited", "Meanwhile")
+
+    page.goto(url("workspace_change", workspace.pk))
+    page.locator("#id_add_credits").fill("5")
+    page.locator("[name=_save]").first.dblclick()
+    page.get_by_text("Credits now: 5.").first.wait_for()
 
     page.goto(url("apikey_add") + f"?workspace={workspace.pk}")
     page.locator("#id_name").fill("prod")

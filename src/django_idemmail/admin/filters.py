@@ -139,5 +139,5 @@ class RepeatedFilter(Filter):
 
     def condition(self, value: str) -> Q:
         repeated = Q(repeated_at__isnull=False)
-        differed = repeated & Q(differing_repeats__gt=0)
+        differed = Q(differing_repeats__gt=0)
         return {"yes": repeated, "differed": differed, "no": ~repeated}[value]

@@ -157,15 +157,19 @@ class _EmailSearch:
         # One word may be a key, whose search must be quick. Several are worth the wait.
         if not horizon or (len(term.words) > 1 and not word_index.exists()):
             return Found(self._rows(self.every_word), term)
-        places = [Q(created_at__gt=horizon[0])]
+        rows = self._rows(Q(created_at__gt=horizon[0]) & self.every_word)
         limit = _("Mail from before %(time)s was not searched for this text.")
-        if word_index.exists():
-            places += [_UNFINISHED, word_index.has_all(term.words)]
+        # Words that fill many pages with recent mail would bring most of the history.
+        if word_index.exists() and not rows[_FEW:].exists():
+            older = (_UNFINISHED, word_index.has_all(term.words))
+            rows = self._rows(
+                Q(pk__in=list(rows.values_list("pk", flat=True))),
+                *(place & self.every_word for place in older),
+            )
             limit = _(
                 "Mail from before %(time)s was searched only for whole words in its subject, "
-                "recipients, key, metadata and id at the service."
+                "key and metadata."
             )
-        rows = self._rows(*(place & self.every_word for place in places))
         return Found(rows, term, [limit % {"time": cells.local_time(horizon[0])}], unread_text=True)
 
     def _rows(self, *matches: Q) -> QuerySet[Email]:
@@ -174,14 +178,12 @@ class _EmailSearch:
         Each is run alone, so that it can use its index, and once: counting and sorting could
         each walk the history.
         """
-        ids: set[UUID] = set()
+        found = Q(pk__in=[])
         for match in matches:
-            ids.update(
-                self.emails.filter(match).order_by().values_list("pk", flat=True)[: _FEW + 1]
-            )
-            if len(ids) > _FEW:
-                return self.emails.filter(Q(*matches, _connector=Q.OR))
-        return self.emails.filter(pk__in=ids)
+            ids = self.emails.filter(match).order_by().values_list("pk", flat=True)
+            few = list(ids[: _FEW + 1])
+            found |= Q(pk__in=few) if len(few) <= _FEW else match
+        return self.emails.filter(found)
 
 
 def _with_id(*words: str) -> Q:

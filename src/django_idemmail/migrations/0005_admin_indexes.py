@@ -7,8 +7,7 @@ from django_idemmail.migrations._operations import AddIndexWithoutLock, build_in
 WORDS = """
     CREATE INDEX idemmail_email_words ON django_idemmail_email USING gin (
         to_tsvector('simple', translate(
-            left(subject || ' ' || key_label || ' ' || provider_id || ' ' ||
-                 coalesce(meta::text, '') || ' ' || addresses::text, 8000),
+            left(subject || ' ' || key_label || ' ' || coalesce(meta::text, ''), 8000),
             '-+./:@<>&~', '          '
         ))
     ) WITH (gin_pending_list_limit = 128) WHERE finished_at IS NOT NULL
@@ -38,8 +37,12 @@ class Migration(migrations.Migration):
         migrations.RunPython(index_words, drop_words, hints={"model_name": "email"}),
         AddIndexWithoutLock(
             model_name="email",
+            index=models.Index(fields=["service", "created_at"], name="idemmail_email_service"),
+        ),
+        AddIndexWithoutLock(
+            model_name="email",
             index=models.Index(
-                fields=["service", "key_kind", "workspace", "differing_repeats"],
+                fields=["key_kind", "workspace", "differing_repeats"],
                 name="idemmail_email_filters",
             ),
         ),

@@ -145,9 +145,10 @@ class Email(models.Model):
             SparseIndex(fields=["content_expires_at"], name="idemmail_email_content"),
             TextIndex(fields=["provider_id"], name="idemmail_email_provider_id"),
             FilledIndex(fields=["delivery", "created_at"], name="idemmail_email_delivery"),
-            # For the admin's filters. Its values repeat, so it is small enough to be read whole.
+            models.Index(fields=["service", "created_at"], name="idemmail_email_service"),
+            # For the admin's other filters. Its values repeat, so it is small enough to read whole.
             models.Index(
-                fields=["service", "key_kind", "workspace", "differing_repeats"],
+                fields=["key_kind", "workspace", "differing_repeats"],
                 name="idemmail_email_filters",
             ),
         ]
