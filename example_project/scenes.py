@@ -13,6 +13,26 @@ from django.urls import reverse
 from example_project.shop.models import Order
 from example_project.smtp_server import SMTPServer
 
+REPORT = """\
+Content-Type: multipart/report; report-type=delivery-status; boundary=part
+
+--part
+Content-Type: message/delivery-status
+
+Reporting-MTA: dns; mail.example.com
+
+Final-Recipient: rfc822; {recipient}
+Action: delivered
+Status: 2.0.0
+
+--part
+Content-Type: text/rfc822-headers
+
+Message-ID: {message_id}
+
+--part--
+"""
+
 
 @dataclass
 class Stage:
@@ -54,6 +74,17 @@ def lost_reply(stage: Stage) -> int:
     return stage.confirm("valid") + stage.confirm("valid")
 
 
+def settled_by_report(stage: Stage) -> int:
+    """The reply is lost; a delivery report comes"""
+    stage.smtp.lose_reply()
+    asked = stage.confirm("valid")
+    report = REPORT.format(
+        recipient=stage.order.customer, message_id=stage.smtp.received[-1].message["Message-ID"]
+    )
+    call_command("record_bounce", stdin=StringIO(report), verbosity=0)
+    return asked
+
+
 def retried_request(stage: Stage) -> int:
     """A service retries POST /v2/emails"""
     printed = StringIO()
@@ -78,4 +109,4 @@ def retried_request(stage: Stage) -> int:
     return len(responses)
 
 
-SCENES = (double_click, rollback, try_later, lost_reply, retried_request)
+SCENES = (double_click, rollback, try_later, lost_reply, settled_by_report, retried_request)

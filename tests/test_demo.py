@@ -25,6 +25,7 @@ def test_the_demo_prints_what_arrived_and_serves_the_admin(tmp_path):
                 ("1", "0", "nothing"),
                 ("1", "1", "sent on attempt 2"),
                 ("2", "1", "unknown, 1 repeat held back"),
+                ("1", "1", "sent, delivered"),
                 ("2", "1", "sent, 1 repeat held back"),
             ]
             url, password = re.search(r"(http\S+)\n.*password (\S+)", printed).groups()

@@ -109,6 +109,7 @@ def fill_ours(count=1_000_000, *, days=30, days_ago=0, all_keys=False):
         repeated_at=_when(_REPEATED, series.at(1)),
         token=series.digest(),
         service="'smtp'",
+        provider_id=_when(troubled, "''", f"substr({series.hash()}, 1, 16)"),
         attempts="1",
         created_at=series.at(),
         doubted_at=_when(_UNKNOWN, series.at(0.1)),

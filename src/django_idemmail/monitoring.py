@@ -13,7 +13,7 @@ from django_idemmail import clock
 from django_idemmail.database import Database
 from django_idemmail.delivery.recent import IN_A_ROW, Recent, Setback
 from django_idemmail.delivery.services import our_mailers, route_for
-from django_idemmail.models import Email, Event, Outage, Status
+from django_idemmail.models import Delivery, Email, Event, Outage, Status
 
 # Several runs of a cron job that fires every minute, and several probes of a service.
 OVERDUE_AFTER = 10 * clock.MINUTE
@@ -103,6 +103,10 @@ class Report:
     held: int
     queued: int
     duplicates_prevented: int
+    reported: bool
+    """Whether any report has come for the mail of these days. If not, the rates mean nothing."""
+    bounced: int
+    complained: int
     days: list[Day]
     services: list[ServiceHealth]
 
@@ -113,6 +117,14 @@ class Report:
     @property
     def failed(self) -> int:
         return sum(day.failed for day in self.days)
+
+    @property
+    def bounce_rate(self) -> float:
+        return self.bounced / (self.sent or 1)
+
+    @property
+    def complaint_rate(self) -> float:
+        return self.complained / (self.sent or 1)
 
     def warnings(self) -> dict[str, str]:
         """Under the status of the mail that each is about."""
@@ -131,7 +143,12 @@ def report(db: Database) -> Report:
     start = midnight(dates[0])
     repeated = emails.filter(repeated_at__gte=start, created_at__gte=start)
     held = dict(emails.filter(status=Status.HELD).values_list("service").annotate(n=Count("*")))
+    lately = emails.filter(created_at__gte=start)
+    sent = lately.filter(status=Status.SENT)
     return Report(
+        reported=lately.filter(delivery__in=Delivery.values).exists(),
+        bounced=sent.filter(delivery=Delivery.BOUNCED).count(),
+        complained=sent.filter(delivery=Delivery.COMPLAINED).count(),
         attention=attention(db),
         held=sum(held.values()),
         queued=emails.filter(status=Status.QUEUED).count(),

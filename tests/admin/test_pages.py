@@ -9,7 +9,15 @@ from django.contrib import admin
 from django.urls import resolve
 
 from django_idemmail import clock
-from django_idemmail.models import ApiKey, Audience, Contact, Domain, Template, Workspace
+from django_idemmail.models import (
+    ApiKey,
+    Audience,
+    Contact,
+    Domain,
+    Suppression,
+    Template,
+    Workspace,
+)
 from tests.admin.support import Form, soup, stored, text_of, unknown, url
 
 pytestmark = pytest.mark.django_db
@@ -71,6 +79,15 @@ LISTS = {
             "Preview": "Preview",
         }
     ],
+    "suppression": [
+        {
+            "Email address": "zed@example.com",
+            "Why": "Asked",
+            "Applies to": "Shop",
+            "Since": NOW,
+            "Until": "-",
+        }
+    ],
     "domain": [{"Name": "example.com", "Workspace": "Shop", "Created": NOW}],
     "audience": [{"Name": "News", "Workspace": "Shop", "Contacts": "1", "Created": NOW}],
     "contact": [
@@ -106,6 +123,7 @@ def rows(smtp, configure, override, admin_client, admin_user):
             "workspace": shop,
             "apikey": own(ApiKey, name="prod", last_four="Ab12", last_used_at=clock.now()),
             "template": own(Template, name="Welcome", alias="welcome", subject="Hi {{name}}"),
+            "suppression": own(Suppression, address="zed@example.com", reason="Asked"),
             "domain": own(Domain, name="example.com"),
             "audience": own(Audience, name="News"),
             "contact": own(Contact, email="ann@example.com", first_name="Ann", last_name="Lee"),

@@ -9,7 +9,16 @@ from django.db import connection
 from django.test import Client
 
 from django_idemmail.api import routes
-from django_idemmail.models import ApiKey, Audience, Contact, Domain, Email, Scope, Workspace
+from django_idemmail.models import (
+    ApiKey,
+    Audience,
+    Contact,
+    Domain,
+    Email,
+    Scope,
+    Suppression,
+    Workspace,
+)
 from tests.api.support import LATER, RECEIPT, Api, created, parcel, refusal
 from tests.support import mail
 from tests.support.processes import output
@@ -43,6 +52,7 @@ def ids(api):
         "api-keys": api.api_key.public_id,
         "domains": Domain.objects.create(name="example.com", **owned).public_id,
         "audiences": Audience.objects.create(name="Readers", **owned).public_id,
+        "suppressions": Suppression.objects.create(address="zed@example.com", **owned).public_id,
         "contacts": Contact.objects.create(email="ann@example.com", **owned).public_id,
     }
 

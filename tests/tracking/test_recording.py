@@ -11,6 +11,7 @@ from django_idemmail.models import Email, FurtherProviderId, Report, Suppression
 from django_idemmail.tracking.events import TrackingEvent
 from django_idemmail.tracking.matching import look_up
 from tests.providers.server import drop
+from tests.support.documents import run_examples
 from tests.support.factories import EmailFactory, WorkspaceFactory
 from tests.support.mail import deliver, send
 from tests.tracking.support import ANN, BOB, CARL, fresh, lost, outcomes, sent, steps, suppressed
@@ -52,7 +53,7 @@ def test_silence_causes_no_resend(smtp, travel):
     assert len(smtp.received) == 2
 
 
-def test_a_report_about_one_recipient_settles_no_doubt_about_another(smtp):
+def test_a_report_about_one_recipient_settles_no_doubt_about_another(smtp, heard):
     smtp.fail("RCPT", "451 4.2.0 Later", matching=BOB)
     smtp.fail("DOT")
     smtp.lose_reply()
@@ -60,6 +61,7 @@ def test_a_report_about_one_recipient_settles_no_doubt_about_another(smtp):
     assert record_event("delivered", id=email.pk, recipient=ANN).status == "unknown"
     assert record_event("delivered", id=email.pk, recipient=BOB).status == "sent"
     assert (fresh(email).refused, fresh(email).pending) == (None, None)
+    assert heard == ["unknown", ("delivered", ANN), "sent", ("delivered", BOB)]
 
 
 def test_mail_that_never_left_or_was_refused_is_not_made_sent(smtp, configure):
@@ -190,6 +192,16 @@ def test_signals_wait_for_the_commit_and_a_receivers_error_loses_nothing(
         record_event("bounced", id=email.pk)
         assert heard == []
     assert (heard, fresh(email).delivery) == ([("bounced", ANN)], "bounced")
+
+
+def test_the_documented_examples(smtp, caplog):
+    examples = run_examples("docs/tracking.md")
+    smtp.fail("DOT", "250 queued as 4711")
+    email = sent()
+    result = examples["on_relay_callback"]({"id": "4711", "to": ANN, "reply": "550 5.1.1 Gone"})
+    signals.email_bounced.disconnect(examples["note_bounce"])
+    assert result.id == email.pk
+    assert f"{ANN} bounced in {email.pk}: 550 5.1.1 Gone" in caplog.text
 
 
 def test_matching_reads_no_whole_table():

@@ -7,6 +7,7 @@ from django_idemmail.admin.emails import EmailAdmin
 from django_idemmail.admin.keys import IdempotencyKeyAdmin
 from django_idemmail.admin.overview import OverviewAdmin
 from django_idemmail.admin.resources import DomainAdmin
+from django_idemmail.admin.suppressions import SuppressionAdmin
 from django_idemmail.admin.templates import TemplateAdmin
 from django_idemmail.admin.workspaces import WorkspaceAdmin
 
@@ -16,6 +17,7 @@ def register(site: admin.AdminSite) -> None:
     site.register(models.Overview, OverviewAdmin)
     site.register(models.Email, EmailAdmin)
     site.register(models.IdempotencyKey, IdempotencyKeyAdmin)
+    site.register(models.Suppression, SuppressionAdmin)
     site.register(models.Workspace, WorkspaceAdmin)
     site.register(models.ApiKey, ApiKeyAdmin)
     site.register(models.Template, TemplateAdmin)

@@ -60,8 +60,8 @@ class EmailPage(HistoryAdmin):
         namesakes = related.filter(key_digest=email.key_digest).exclude(pk=email.pk).reverse()
         return {
             "standing": timeline.standing(email),
-            "timeline": timeline.Timeline(db, email),
-            "recipients": timeline.recipients(email),
+            "timeline": (history := timeline.Timeline(db, email)),
+            "recipients": timeline.recipients(email, history.reports),
             "overdue": row.filter(monitoring.overdue()).exists(),
             "workspace": email.workspace_id
             and db.rows(Workspace).filter(pk=email.workspace_id).first(),

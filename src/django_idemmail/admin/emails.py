@@ -6,9 +6,9 @@ from uuid import UUID
 
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
-from django.db.models import QuerySet
+from django.db.models import QuerySet, prefetch_related_objects
 from django.http import HttpRequest
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
@@ -20,12 +20,14 @@ from django_idemmail.admin.copies import CopyingPage
 from django_idemmail.admin.email_actions import EMAIL_ACTIONS
 from django_idemmail.admin.terms import Term
 from django_idemmail.database import Database
-from django_idemmail.models import Email, KeyKind
+from django_idemmail.models import Delivery, Email, KeyKind
+from django_idemmail.models.report import latest_reports
 
 _LISTED = (
     *("status", "subject", "addresses", "recipient", "refused", "created_at", "queued_at"),
-    *("key_kind", "key_label", "repeats"),
+    *("key_kind", "key_label", "repeats", "delivery"),
 )
+_REPORTS_LISTED = 5
 _KINDS = dict(KeyKind.choices)
 
 
@@ -33,12 +35,17 @@ class EmailList(ChangeList):
     def get_queryset(self, request: HttpRequest, exclude_parameters: Any = None) -> QuerySet[Any]:
         return super().get_queryset(request, exclude_parameters).only(*_LISTED)
 
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        prefetch_related_objects([one for one in self.result_list if one.delivery], "reports")
+
 
 class EmailAdmin(CopyingPage):
     list_display = ["state", "title", "to", "key_used", "created"]
     list_display_links = ["title"]
     list_filter = [
         filters.StatusFilter,
+        filters.DeliveryFilter,
         filters.TimeFilter,
         filters.WorkspaceFilter,
         filters.ServiceFilter,
@@ -98,8 +105,17 @@ class EmailAdmin(CopyingPage):
     def to(self, email: Email) -> str:
         shown = cut(email.recipient, 40)
         if (more := sum(map(len, email.addresses.values())) - 1) > 0:
-            return format_html('{} <span class="idem-quiet">+{}</span>', shown, more)
-        return shown
+            shown = format_html('{} <span class="idem-quiet">+{}</span>', shown, more)
+        reports = list(latest_reports(email.reports.all()).values()) if email.delivery else []
+        if not more:  # The status says it, unless there is a reason to give.
+            reports = [one for one in reports if one.outcome != Delivery.DELIVERED and one.reason]
+        reports.sort(key=lambda one: (-Delivery.values.index(one.outcome), one.recipient))
+        lines = (
+            (badge(*timeline.outcome(one.outcome)), cut(one.recipient, 40), cut(one.reason, 80))
+            for one in reports[:_REPORTS_LISTED]
+        )
+        line = '<div class="idem-report">{} {} <span class="idem-quiet">{}</span></div>'
+        return format_html("{}{}", shown, format_html_join("", line, lines))
 
     @admin.display(description=_("key"))
     def key_used(self, email: Email) -> str | None:

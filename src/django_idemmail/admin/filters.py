@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_idemmail import clock, monitoring
 from django_idemmail.database import Database
-from django_idemmail.models import KeyKind, Status, Workspace
+from django_idemmail.models import Delivery, KeyKind, Status, Workspace
 
 Choices = list[tuple[str, Any]]
 NONE = "none"
@@ -48,6 +48,17 @@ class StatusFilter(Filter):
 
     def condition(self, value: str) -> Q:
         return monitoring.overdue() if value == "overdue" else Q(status=Status(value))
+
+
+class DeliveryFilter(Filter):
+    title = _("delivery")
+    parameter_name = "delivery"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
+        return list(Delivery.choices)
+
+    def condition(self, value: str) -> Q:
+        return Q(delivery=Delivery(value))
 
 
 class TimeFilter(Filter):

@@ -43,6 +43,8 @@ class OverviewAdmin(ReadOnlyAdmin):
             warnings=report.warnings(),
             figures=list(_figures(report)),
             chart=list(_chart(report.days)),
+            bounce_percent=100 * report.bounce_rate,
+            complaint_percent=100 * report.complaint_rate,
             legend=_CHARTED,
             days=monitoring.DAYS,
         )

@@ -10,10 +10,13 @@ from django.utils.translation import gettext_lazy, ngettext
 
 from django_idemmail.database import Database
 from django_idemmail.message.addresses import mailbox
-from django_idemmail.models import Email, Event, Source, Status
+from django_idemmail.models import Delivery, Email, Event, Report, Source, Status
+from django_idemmail.models.email import search_form
+from django_idemmail.models.report import latest_reports
 
 # A held email may have probed its service thousands of times: show how it began and ended.
 _AT_EACH_END = 40
+_REPORTS_IN_VERDICT = 3
 
 Kind = Event.Kind
 _SHOWN_SENT = (Kind.ACCEPTED, Kind.MARKED_SENT, Kind.CONFIRMED)
@@ -65,6 +68,12 @@ _VERDICTS: dict[str, object] = {
     ),
     Status.CANCELED: gettext_lazy("It was canceled before it went out."),
 }
+_REPORTED: dict[str, tuple[str, object]] = {
+    Delivery.DELIVERED: (Status.SENT, gettext_lazy("It was delivered to %(to)s.")),
+    Delivery.DEFERRED: (Status.HELD, gettext_lazy("Its delivery to %(to)s was delayed.")),
+    Delivery.BOUNCED: (Status.FAILED, gettext_lazy("It could not be delivered to %(to)s.")),
+    Delivery.COMPLAINED: (Status.FAILED, gettext_lazy("%(to)s reported it as spam.")),
+}
 
 
 @dataclass(frozen=True)
@@ -84,6 +93,11 @@ class Recipient:
     address: str
     refusal: str
     pending: bool
+    report: Report | None = None
+
+    @property
+    def outcome(self) -> tuple[str, object] | None:
+        return outcome(self.report.outcome) if self.report else None
 
 
 class Timeline:
@@ -96,12 +110,15 @@ class Timeline:
         self._last = [event for event in reversed(last) if event not in self._first]
         self._events = self._first + self._last
         self._skipped = events.count() - len(self._events)
+        self.reports = list(db.rows(Report).filter(email=email)) if email.delivery else []
         self._kinds = {event.kind for event in self._events}
 
     @property
     def verdict(self) -> str:
         email = self.email
         text = str(_VERDICTS[email.status])
+        if email.status == Status.SENT and self._worst_reports:
+            return " ".join(_reported(one).text for one in self._worst_reports)
         if email.status == Status.SENT and Kind.MARKED_SENT in self._kinds:
             text = _("The service never confirmed it, but a person has marked it as sent.")
         elif email.status == Status.FAILED and Kind.NOT_SENT in self._since_last_resend:
@@ -113,6 +130,11 @@ class Timeline:
         return text % {"service": email.service}
 
     @property
+    def _worst_reports(self) -> list[Report]:
+        latest = latest_reports(self.reports).values()
+        return [one for one in latest if one.outcome == self.email.delivery][:_REPORTS_IN_VERDICT]
+
+    @property
     def _since_last_resend(self) -> list[str]:
         kinds = (event.kind for event in reversed(self._events))
         return list(takewhile(lambda kind: kind != Kind.RESENT, kinds))
@@ -122,7 +144,10 @@ class Timeline:
         """The latest reply, while somebody has not got the email."""
         if self.email.status == Status.SENT:
             refused = (self.email.refused or {}).items()
-            return "\n".join(f"{box}: {code} {text}" for box, (code, text) in refused)
+            lines = [f"{box}: {code} {text}" for box, (code, text) in refused]
+            if self.email.delivery != Delivery.DELIVERED:
+                lines += [f"{r.recipient}: {r.reason}" for r in self._worst_reports if r.reason]
+            return "\n".join(lines)
         if self.email.status == Status.CANCELED:
             return ""
         attempts = [event for event in self._events if event.kind in _BY_SERVICE]
@@ -132,6 +157,7 @@ class Timeline:
     def steps(self) -> list[Step]:
         email = self.email
         past = [*_fold(self._first), *self._gap(), *_fold(self._last), *self._from_columns()]
+        past += map(_reported, self.reports)
         if email.original_id:
             origin = _("It was created as a forward.")
         elif email.source == Source.BACKEND:
@@ -182,6 +208,16 @@ def _step(event: Event, times: int = 1, until: datetime | None = None) -> Step:
     return Step(event.at, tone, words, reply, times, until)
 
 
+def _reported(report: Report) -> Step:
+    """At the time that it came, since the reporter's clock is not ours."""
+    tone, text = _REPORTED[report.outcome]
+    return Step(report.created_at, tone, str(text) % {"to": report.recipient}, report.reason)
+
+
+def outcome(delivery: str) -> tuple[str, object]:
+    return _REPORTED[delivery][0], Delivery(delivery).label
+
+
 def _fold(events: list[Event]) -> Iterator[Step]:
     for _same, group in groupby(events, lambda event: (event.kind, event.service, event.detail)):
         run = list(group)
@@ -190,12 +226,16 @@ def _fold(events: list[Event]) -> Iterator[Step]:
 
 def standing(email: Email) -> tuple[str, object]:
     """The tone and the words of an email's badge."""
-    if email.status == Status.SENT and email.refused:
+    bad_news = email.delivery not in ("", Delivery.DELIVERED)
+    if email.status == Status.SENT and email.refused and not bad_news:
         return Status.HELD, _("Partly sent")
+    if email.status == Status.SENT and email.delivery:
+        return outcome(email.delivery)
     return email.status, Status(email.status).label
 
 
-def recipients(email: Email) -> list[Recipient]:
+def recipients(email: Email, reports: list[Report]) -> list[Recipient]:
+    latest = latest_reports(reports)
     refused = {box: f"{code} {text}" for box, (code, text) in (email.refused or {}).items()}
     pending = set(email.pending or ()) if email.due_at else set()
     listed, named = [], set()
@@ -206,6 +246,7 @@ def recipients(email: Email) -> list[Recipient]:
             except ValueError:  # A message's own recipients() may have left it out.
                 box = address
             named.add(box)
-            listed.append(Recipient(label, address, refused.get(box, ""), box in pending))
+            report = latest.get(search_form(box))
+            listed.append(Recipient(label, address, refused.get(box, ""), box in pending, report))
     unnamed = [box for box in refused if box not in named]
     return listed + [Recipient(_("Bcc"), box, refused[box], box in pending) for box in unnamed]

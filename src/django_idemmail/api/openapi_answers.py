@@ -113,6 +113,7 @@ RESOURCES = {
         optional={"key": TEXT | {"description": "The secret, shown once."}},
     ),
     "audience": shape(_RESOURCE, name=TEXT, token=TEXT),
+    "suppression": shape(_RESOURCE, email=TEXT, type=TEXT, reason=TEXT, keep_until=maybe(TIME)),
     "contact": shape(
         _RESOURCE,
         email=TEXT,

@@ -6,7 +6,7 @@ from typing import Any
 from django.urls import re_path
 from rest_framework.routers import DynamicRoute, Route, SimpleRouter
 
-from django_idemmail.api.emailit import emails, resources
+from django_idemmail.api.emailit import emails, resources, suppressions
 from django_idemmail.api.frontmail import reading, sending
 
 _VIEWSETS = {
@@ -16,6 +16,7 @@ _VIEWSETS = {
     "v2/api-keys": resources.ApiKeyViewSet,
     "v2/audiences": resources.AudienceViewSet,
     "v2/contacts": resources.ContactViewSet,
+    "v2/suppressions": suppressions.SuppressionViewSet,
     "v1/messages": reading.MessageViewSet,
     "v1/templates": reading.TemplateViewSet,
 }

@@ -69,7 +69,7 @@ def take_in(
         elif state in Transition.CONFIRM.sources and (proof := _proof(email, found)):
             proofs[email] = proof
     db.rows(Email).bulk_update(waiting, ["early_reports"])
-    news.sent = [email for email in proofs if not email.sent_at]
+    news.sent = list(proofs)
     _confirm(db, proofs)
     return news
 

@@ -72,7 +72,8 @@ def settled_history(order: Order) -> str:
 def describe(email: Email) -> str:
     attempts = f" on attempt {email.attempts}" if email.attempts > 1 else ""
     repeats = f", {email.repeats} repeat held back" if email.repeats else ""
-    return f"{email.status}{attempts}{repeats}"
+    delivery = f", {email.delivery}" if email.delivery else ""
+    return f"{email.status}{attempts}{repeats}{delivery}"
 
 
 @contextmanager

@@ -114,3 +114,13 @@ CONTACTS = Listing(
     searched=("email", "first_name", "last_name"),
     shorthands={key: f"{key}.exact" for key in ("unsubscribed", "audience_id")},
 )
+SUPPRESSIONS = Listing(
+    {
+        "email": Address("address"),
+        **{key: Text(key) for key in ("type", "reason")},
+        "keep_until": Time("keep_until"),
+        **_TIMES,
+    },
+    searched=("email", "reason"),
+    shorthands={"type": "type.exact"},
+)

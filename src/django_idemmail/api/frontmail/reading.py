@@ -11,7 +11,7 @@ from django_idemmail.api import fields, history, matching, statuses, wire
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.api.frontmail.base import FrontmailViewSet, identity, status_token
 from django_idemmail.api.views import Answer
-from django_idemmail.models import Email, Event, Status, Template
+from django_idemmail.models import Email, Event, Report, Status, Template
 
 _ENDINGS = {Status.FAILED.value: "failed", Status.UNKNOWN.value: "unknown"}
 _FILTERS = {
@@ -76,6 +76,7 @@ class MessageViewSet(FrontmailViewSet):
         steps = self.db.rows(Event).filter(email_id=email.pk).exclude(kind=Event.Kind.ACCEPTED)
         events: list[tuple[datetime, str]] = [(email.created_at, "accepted")]
         events += steps.order_by("pk").values_list("at", "kind")
+        events += self.db.rows(Report).filter(email=email).values_list("created_at", "outcome")
         if email.sent_at:
             events.append((email.sent_at, "sent"))
         if email.finished_at and email.status in _ENDINGS:

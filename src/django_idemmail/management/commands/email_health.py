@@ -47,6 +47,8 @@ def _as_dict(report: monitoring.Report, *, ok: bool) -> dict[str, Any]:
         **figures.pop("attention"),
         "sent": report.sent,
         "failed": report.failed,
+        "bounce_rate": report.bounce_rate,
+        "complaint_rate": report.complaint_rate,
         **figures,
     }
 
@@ -60,6 +62,11 @@ def _as_lines(report: monitoring.Report) -> Iterator[str]:
         f"Last {monitoring.DAYS} days: {report.sent} sent, {report.failed} failed, "
         f"{report.duplicates_prevented} duplicates prevented"
     )
+    if report.reported:
+        yield (
+            f"Of those sent: {report.bounced} bounced ({report.bounce_rate:.2%}), "
+            f"{report.complained} complained ({report.complaint_rate:.2%})"
+        )
     for service in report.services:
         line = f"Service {service.name}: {service.state}"
         if service.held:
