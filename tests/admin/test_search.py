@@ -176,6 +176,12 @@ def test_words_that_much_recent_mail_has_are_not_sought_further_back(admin_clien
     assert len(behind["Search the whole history for this text"]) == 5
 
 
+def test_the_id_at_the_service_is_found_at_any_age(admin_client, monkeypatch):
+    monkeypatch.setattr(search, "RECENT", 0)
+    email = EmailFactory(provider_id="4Xy7-Qb")
+    assert listed(admin_client, q=" 4Xy7-Qb.") == [email]
+
+
 def test_an_address_that_is_only_mentioned_is_one_click_away(admin_client):
     email = EmailFactory(subject="New signup: ann@example.com")
     text, behind = notes(admin_client, q="Ann <ann@example.com>")

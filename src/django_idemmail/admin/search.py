@@ -133,6 +133,7 @@ class _EmailSearch:
         spellings, words = self.term.spellings, self.term.words
         message_ids = spellings | {f"<{one}>" for one in spellings}
         match = Q(key_digest__in=self.keys.digests(*spellings)) | Q(message_id__in=message_ids)
+        match |= Q(provider_id__in=spellings) & ~Q(provider_id="")  # As in its index.
         if not self.term.addresses and len(ids_in(*words)) == len(words):
             match |= _with_id(*words)
         return match
