@@ -21,12 +21,12 @@ def menu(client):
 
 
 def test_the_menu_grows_with_what_the_site_uses(admin_client, override):
-    basic = ["Emails", "Idempotency keys", "Overview"]
+    basic = ["Emails", "Idempotency keys", "Overview", "Suppressed addresses"]
     assert menu(admin_client) == [*basic, "Workspaces"]
     override(ROOT_URLCONF="tests.admin.project.urls")
     assert menu(admin_client) == basic
     WorkspaceFactory()
-    assert len(menu(admin_client)) == 9
+    assert len(menu(admin_client)) == 10
 
 
 def test_an_api_key_is_shown_once_works_and_can_be_revoked(admin_client, client, staff, workspace):

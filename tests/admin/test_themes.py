@@ -181,8 +181,12 @@ def test_on_a_phone_filters_and_select_all_come_before_the_rows(page):
     EmailFactory.create_batch(106, status="held")
     page.set_viewport_size(PHONE)
     page.goto(url("email_changelist"))
-    for control in ("#changelist-filter", "#action-toggle"):
-        assert page.locator(control).bounding_box()["y"] < PHONE["height"]
+    filters, select_all, first_row = (
+        page.locator(part).first.bounding_box()["y"]
+        for part in ("#changelist-filter", "#action-toggle", "#result_list tbody tr")
+    )
+    assert filters < PHONE["height"]
+    assert filters < select_all < first_row
     page.locator("#changelist-filter").get_by_role("link", name="Held").click()
     page.locator("#action-toggle").check()
     page.get_by_text("Select all 106").click()
