@@ -7,15 +7,16 @@ import django_idemmail
 PACKAGE = Path(django_idemmail.__file__).parent
 # Each may import from its own line and from those below.
 LAYERS = [
-    {"backends", "api", "admin", "management", "urls", "apps", "checks", "testing"},
+    {"backends", "shortcuts", "api", "admin", "management", "urls", "apps", "checks", "testing"},
     {"accept", "tracking", "monitoring", "purge", "erase"},
     {"delivery"},
     {"transports"},
     {"keys"},
     {"database", "migrations"},
     {"models"},
+    {"options"},
     {"message", "templating"},
-    {"conf", "clock", "exceptions", "signals", "private"},
+    {"conf", "clock", "exceptions", "signals", "private", "request", "contexts"},
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
 

@@ -12,14 +12,14 @@ class IdemmailConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from django_idemmail import request
         from django_idemmail.checks import CHECKS
         from django_idemmail.keys.engines import watch_engines
-        from django_idemmail.keys.visitor import watch_requests
 
         for check in CHECKS:
             checks.register(check, "idemmail")
         watch_engines()
-        watch_requests()
+        request.watch()
         if find_spec("anymail"):  # Its webhooks also work outside INSTALLED_APPS.
             from django_idemmail.tracking.anymail import on_tracking
 

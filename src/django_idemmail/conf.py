@@ -18,7 +18,7 @@ from django.utils.module_loading import import_string
 from django_idemmail.clock import DAY, HOUR, MINUTE
 from django_idemmail.exceptions import ConfigurationError
 
-DELIVERY_MODES = ("inline", "worker", "celery", "tasks")
+DELIVERY_MODES = ("inline", "background", "worker", "celery", "tasks")
 _PERIODS = {"second": 1, "minute": MINUTE, "hour": HOUR, "day": DAY}
 
 
@@ -95,7 +95,7 @@ def _services(value: Any) -> tuple[str | Mapping[str, Any], ...]:
     def well_formed(entry: Any) -> bool:
         return isinstance(entry, str) or (
             isinstance(entry, Mapping)
-            and set(entry) <= {"BACKEND", "OPTIONS", "NAME", "KEY_HEADER"}
+            and set(entry) <= {"BACKEND", "OPTIONS", "NAME", "KEY_HEADER", "PACE"}
             and isinstance(entry.get("BACKEND"), str)
             and (
                 isinstance(options := entry.get("OPTIONS", {}), Mapping | str) or callable(options)
@@ -107,14 +107,27 @@ def _services(value: Any) -> tuple[str | Mapping[str, Any], ...]:
     if not isinstance(value, list | tuple) or not value or not all(map(well_formed, value)):
         raise ValueError(
             "Use a list of one or more services, each a MAILERS alias or a dict with 'BACKEND' "
-            "and, optionally, 'OPTIONS', 'KEY_HEADER' and a 'NAME' of up to 50 characters."
+            "and, optionally, 'OPTIONS', 'KEY_HEADER', 'PACE' and a 'NAME' of up to 50 characters."
         )
-    return tuple(
-        {**entry, "OPTIONS": _function(entry["OPTIONS"])}
-        if isinstance(entry, Mapping) and isinstance(entry.get("OPTIONS"), str)
-        else entry
-        for entry in value
-    )
+    return tuple(entry if isinstance(entry, str) else _service(entry) for entry in value)
+
+
+def _service(given: Mapping[str, Any]) -> dict[str, Any]:
+    entry = dict(given)
+    if isinstance(entry.get("OPTIONS"), str):
+        entry["OPTIONS"] = _function(entry["OPTIONS"])
+    if entry.get("PACE") is not None:
+        try:
+            entry["PACE"] = _rate(entry["PACE"])
+        except ValueError as error:
+            raise ValueError(f"'PACE' is {entry['PACE']!r}. {error}") from None
+    return entry
+
+
+def _address(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[^\s@<>,;]+@[^\s@<>,;]+", value.strip()):
+        raise ValueError("Use one address with no name, such as 'staging@example.com', or None.")
+    return value.strip()
 
 
 def _workspace(value: Any) -> str | Callable[[], str]:
@@ -207,6 +220,7 @@ class Config:
     rate_limit: Rate | None = _setting(None, _rate)
     suppress_on: frozenset[str] = _setting(frozenset(), _suppress_on)
     emailit_webhook_secret: tuple[str, ...] | None = _setting(None, _secrets)
+    redirect_to: str | None = _setting(None, _address)
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,10 @@ class RateLimitExceeded(DeliveryFailed):
     retry_after: float = 0
 
 
+class InvalidOption(IdemmailError, ValueError):
+    """An attribute such as `send_at` or `send_priority` has a value that cannot be used."""
+
+
 class UnsupportedMessage(IdemmailError, ValueError):
     """The service cannot carry some part of this message."""
 

@@ -11,6 +11,7 @@ from django.utils.translation import gettext, ngettext
 
 from django_idemmail import clock
 from django_idemmail.database import Database
+from django_idemmail.delivery import pace
 from django_idemmail.delivery.recent import IN_A_ROW, Recent, Setback
 from django_idemmail.delivery.services import our_mailers, route_for
 from django_idemmail.models import Delivery, Email, Event, Outage, Status
@@ -29,7 +30,8 @@ def overdue() -> Q:
     limit = clock.after(-OVERDUE_AFTER)
     # Not by `queued_at`, which starts again when a person releases the mail.
     long_due = Q(scheduled_at__lte=limit) | Q(scheduled_at=None, created_at__lte=limit)
-    return Q(due_at__lte=limit) | Q(long_due, status=Status.HELD)
+    waits_its_turn = Q(service__in=pace.pacing_services(OVERDUE_AFTER), status=Status.QUEUED)
+    return Q(~waits_its_turn, due_at__lte=limit) | Q(long_due, status=Status.HELD)
 
 
 @dataclass(frozen=True)

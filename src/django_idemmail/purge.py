@@ -37,13 +37,14 @@ from django_idemmail.models import (
     Report,
     Status,
     Suppression,
+    Tag,
 )
 from django_idemmail.models.email import foreign_relations, refers_to
 
 BATCH_SIZE = 5000
 _PER_DELETE = 500
 _EMAILS = Email._meta.db_table
-_OF_AN_EMAIL: list[Any] = [Event, FurtherRecipient, FurtherProviderId, Report]
+_OF_AN_EMAIL: list[Any] = [Event, FurtherRecipient, FurtherProviderId, Report, Tag]
 
 
 @dataclass(frozen=True)
@@ -179,7 +180,7 @@ def cleanups(batch_size: int = BATCH_SIZE) -> list[Cleanup]:
     history = (
         at_rest.filter(created_at__lt=long_ago, finished_at__lt=long_ago)
         .exclude(status=Status.UNKNOWN)  # It waits for a person's decision.
-        .filter(~Exists(keys.filter(email=OuterRef("pk")).exclude(expired)))
+        .filter(~Exists(keys.filter(email=OuterRef("pk"), outcome=None).exclude(expired)))
     )
     relations = foreign_relations()
     for relation in relations:

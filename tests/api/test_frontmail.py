@@ -62,7 +62,8 @@ def test_a_blank_email_is_refused_and_costs_nothing(api, parts):
 def test_a_service_that_would_not_be_used_cannot_be_asked_for(api, smtp, configure):
     configure(SERVICES=[smtp_service(smtp, "main"), smtp_service(smtp, "backup")])
     assert refusal(api.send_parcel(service_id="svc_1")) == (404, "service_not_found")
-    assert refusal(api.send_parcel(service_id="svc_backup"))[0] == 422
+    assert api.send_parcel(service_id="svc_backup").status_code == 202
+    assert Email.objects.get().service == "backup"
     sent = api.send_parcel(service_id="svc_main").json()
     path = f"/v1/messages/{sent['message_id']}?token="
     assert api.get(path + sent["status_token"]).json()["service_id"] == "svc_main"

@@ -6,8 +6,9 @@ import pytest
 from django.core.management import CommandError, call_command
 
 from django_idemmail import clock
-from django_idemmail.delivery import queue
-from django_idemmail.delivery.queue import Pass
+from django_idemmail.database import Database
+from django_idemmail.delivery import reservation
+from django_idemmail.delivery.suppression import Known
 from django_idemmail.models import Email
 from tests.delivery.support import ALWAYS, queue_many, queued, statuses
 from tests.support.mail import deliver
@@ -45,13 +46,15 @@ def test_connections_are_limited(smtp, configure):
 
 def test_large_mail_is_taken_a_little_at_a_time(monkeypatch):
     queue_many(6)
-    monkeypatch.setattr(queue, "_BYTES_RESERVED", 2 * Email.objects.first().size - 10)
-    assert len(Pass(attended=False)._reserve(Email.objects.all())) == 2
+    monkeypatch.setattr(reservation, "_BYTES", 2 * Email.objects.first().size - 10)
+    assert (
+        len(reservation.reserve(Database(), Email.objects.all(), ["normal"], Known()).emails) == 2
+    )
 
 
 def test_what_a_dead_worker_only_reserved_is_sent_after_the_lapse(smtp, travel):
     subjects = queue_many(3)
-    Pass(attended=False)._reserve(Email.objects.all())
+    reservation.reserve(Database(), Email.objects.all(), ["normal"], Known())
     deliver()
     assert not smtp.received
     travel(5 * clock.MINUTE)

@@ -11,6 +11,7 @@ from django.core.mail import EmailMessage
 from django.db import Error
 from django.views.decorators.debug import sensitive_variables
 
+from django_idemmail import request
 from django_idemmail.accept import anymail, committed, error_mail, intake, workspace
 from django_idemmail.accept.memory import Memory
 from django_idemmail.accept.message import OutgoingMessage
@@ -32,7 +33,6 @@ from django_idemmail.exceptions import (
     IdempotencyUnavailable,
     is_interruption,
 )
-from django_idemmail.keys import visitor
 from django_idemmail.models import Email, Event, Status
 
 logger = logging.getLogger("django_idemmail")
@@ -62,8 +62,9 @@ class Batch:
 
     @sensitive_variables()
     def send(self, messages: Sequence[EmailMessage]) -> None:
+        self._size = len(messages)
         with ExitStack() as stack:
-            if not visitor.in_request():
+            if not request.owns_this_thread():
                 stack.enter_context(self._db.borrowed())
             self._call = call = stack.enter_context(nesting.sending())
             stack.push(self._handover.finish)
@@ -100,7 +101,9 @@ class Batch:
         if self._only_error_mail or self._call.depth > _DEEPEST_NESTING:
             self.sent += error_mail.send(message, self.route, self._call.given_up)
             return
-        one = OutgoingMessage(message, self.route, in_transaction=self._db.in_transaction)
+        one = OutgoingMessage(
+            message, self.route, self._size, in_transaction=self._db.in_transaction
+        )
         one.claim.takes_over = takes_over
         try:
             one.derive_keys(self._db, self._workspace_id)
@@ -117,7 +120,7 @@ class Batch:
 
     @cached_property
     def _workspace_id(self) -> int | None:
-        return workspace.configured_id(self._db) if config().workspace else None
+        return workspace.configured_id(self._db)
 
     def _queue_gathered(self) -> None:
         gathered, self._gathered = self._gathered, []
@@ -134,7 +137,7 @@ class Batch:
             self._outages.refresh()
         answers: dict[OutgoingMessage, intake.Answer] = {}
         for one in group:
-            one.queue() if one.queued else one.start()
+            one.queue(one.send_at) if one.queued else one.start()
             # Two threads must not both find the second connection late, and both send.
             at_risk = not (one.queued or one.naming.named) and isinstance(
                 self._outside, SecondConnection
@@ -173,7 +176,7 @@ class Batch:
         self.sent += 1
 
     def _start(self, one: OutgoingMessage, *, stored: bool = True, in_history: bool = True) -> None:
-        job = Job(one.email, one.envelope, self.route)
+        job = Job(one.email, one.envelope, one.route)
         job.stored, job.in_history, job.fails_open = stored, in_history, not one.naming.named
         self._running[job] = one
         self._runner.start(job)
@@ -226,6 +229,8 @@ class Batch:
             one.validate()
             self._handover.store_after_commit(one)
             return self._queued(one)
+        if one.send_at:  # It must not go early.
+            raise _unavailable(error)
         if one.naming.named and not (busy and self._holds_sqlites_lock()):
             raise _unavailable(error)
         if isinstance(error, AnswerLost) and one.email.size:

@@ -1,7 +1,7 @@
 """What the backend does for a batch once the caller's transaction, if any, has committed."""
 
 import logging
-import weakref
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from uuid import UUID, uuid4
@@ -18,7 +18,7 @@ from django_idemmail.delivery.claims import Holder
 from django_idemmail.delivery.states import State
 from django_idemmail.delivery.transitions import Transition, move
 from django_idemmail.models import Email, Status
-from django_idemmail.signals import SendResult
+from django_idemmail.options import Receipt
 
 logger = logging.getLogger("django_idemmail")
 
@@ -29,7 +29,7 @@ _KEPT_IN_MEMORY = 20
 class Handover:
     def __init__(self, db: Database) -> None:
         self._db = db
-        self._queued: list[tuple[Email, weakref.ref[Any]]] = []
+        self._queued: list[tuple[Email, Receipt]] = []
         self._unstored: list[OutgoingMessage] = []
         self._neglected: list[UUID] = []
 
@@ -39,7 +39,7 @@ class Handover:
         waiting = len(self._queued) + private.commit_hooks(self._db.connection)
         if one.deferred and waiting > _KEPT_IN_MEMORY and self._unstored[-1:] != [one]:
             del one.email.content
-        self._queued.append((one.email, weakref.ref(one.message)))
+        self._queued.append((one.email, one.receipt))
 
     def store_after_commit(self, one: OutgoingMessage) -> None:
         """A transaction that cannot get SQLite's write lock has written nothing to belong with."""
@@ -48,7 +48,7 @@ class Handover:
     def add_replay(self, one: OutgoingMessage, holder: Holder, outside: Database) -> None:
         if holder.email_id and holder.status == Status.QUEUED and holder.due:
             self._neglected.append(holder.email_id)
-        differs = holder.content_hash != one.prints.content
+        differs = holder.differs_from(one.prints.content)
         db = self._db if one.deferred else outside
         note = partial(
             repeats.note_replay, db, holder, one.claim.keys, one.email.key, differs=differs
@@ -58,7 +58,7 @@ class Handover:
 
     def take_back(self, one: OutgoingMessage) -> None:
         """The second connection failed it midway, so the caller's own takes it after the commit."""
-        db, email, message = self._db, one.email, weakref.ref(one.message)
+        db, email, receipt = self._db, one.email, one.receipt
         values: dict[str, Any] = {
             "token": uuid4(),
             "queued_at": email.queued_at,
@@ -70,7 +70,7 @@ class Handover:
 
         def take() -> None:
             if db.run(lambda: queue(**values)):
-                self._queued.append((email, message))
+                self._queued.append((email, receipt))
 
         if db.in_transaction:
             db.after_commit(take)
@@ -85,24 +85,22 @@ class Handover:
         db = self._db
         if self._unstored:
             db.run_eventually(partial(intake.store_unclaimed, db, self._unstored))
-        ours = [(email, message) for email, message in self._queued if self._claim(email, message)]
+        ours = [(email, receipt) for email, receipt in self._queued if self._claim(email, receipt)]
         handoff.start([email for email, _ in ours])
-        for email, message in ours:
-            _report(message, reports.result_of(email))
-        if not isinstance(db, SecondConnection):
-            handoff.nudge(self._neglected)
+        for email, receipt in ours:
+            receipt.report(reports.result_of(email))
+        if self._neglected and not isinstance(db, SecondConnection):
+            # A retry takes over what a process set out to deliver, and has not tried so far.
+            untried = db.rows(Email).filter(pk__in=self._neglected, attempts=0).exclude(service="")
+            with suppress(Error):
+                handoff.nudge(db.read(lambda: list(untried.values_list("pk", flat=True))))
 
-    def _claim(self, email: Email, message: "weakref.ref[Any]") -> bool:
+    def _claim(self, email: Email, receipt: Receipt) -> bool:
         try:
             result = repeats.claim_committed(self._db, email)
         except Error as error:
             logger.error("Email %s is queued; deliver_emails takes over. %r", email.pk, error)
             return False
         if result:
-            _report(message, result)
+            receipt.report(result)
         return result is None
-
-
-def _report(reference: "weakref.ref[Any]", result: SendResult) -> None:
-    if (message := reference()) is not None:
-        message.idemmail_status = result

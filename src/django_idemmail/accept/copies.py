@@ -16,7 +16,7 @@ from django_idemmail.message.addresses import mailbox
 from django_idemmail.message.content import Content
 from django_idemmail.models import Email, Event, Status
 
-_INHERITED = ("workspace_id", "source", "template_id", "meta")
+_INHERITED = ("workspace_id", "source", "template_id", "meta", "about")
 _OWN_HEADERS = {"date", "message-id", "to", "cc", "bcc"}
 # Anymail's attributes that hold a value for each recipient.
 _BY_RECIPIENT = ("merge_data", "merge_metadata", "merge_headers")

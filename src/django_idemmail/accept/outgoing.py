@@ -17,6 +17,7 @@ from django_idemmail.delivery.transitions import enter
 from django_idemmail.keys.derive import Key
 from django_idemmail.keys.fingerprint import fingerprint
 from django_idemmail.message.content import Content
+from django_idemmail.message.credentials import has_credentials
 from django_idemmail.models import Email, FurtherRecipient
 from django_idemmail.models.email import INDEXED_TEXT_LENGTH, search_form
 from django_idemmail.models.fields import storable
@@ -73,6 +74,7 @@ class Outgoing:
         if self.storable and not self.email.size:
             self.email.content, self.parts = self.envelope.content.split()
             self.email.size = len(self.email.content) + sum(map(len, self.parts))
+            self.email.has_credentials = has_credentials(self.envelope.content) or None
 
     def set_keys(self, keys: Sequence[Key]) -> None:
         self.claim.keys = keys
@@ -95,6 +97,8 @@ class Outgoing:
     def queue(self, when: datetime | None = None) -> None:
         """Make delivery our job, from now or from a later time."""
         due_at, state = when or clock.now(), State.SCHEDULED if when else State.QUEUED
+        if self.route.services[0].pace:  # So that a worker can pass it over until its turn.
+            self.email.service = self.route.services[0].name
         enter(self.email, state, scheduled_at=when, due_at=due_at, queued_at=due_at)
 
     def start(self) -> None:

@@ -6,8 +6,9 @@ from django_idemmail.exceptions import ConfigurationError
 from django_idemmail.models import Workspace
 
 
-def configured_id(db: Database) -> int:
-    given = config().workspace
+def configured_id(db: Database) -> int | None:
+    if (given := config().workspace) is None:
+        return None
     try:
         name = workspace_name(given() if callable(given) else given)
     except ValueError as error:

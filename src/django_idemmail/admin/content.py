@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from django_idemmail.database import Database
 from django_idemmail.delivery import storage
+from django_idemmail.message.credentials import shown_extras
 from django_idemmail.message.read import file_of_part
 from django_idemmail.message.render import has_parts, render
 from django_idemmail.models import Email
@@ -57,7 +58,7 @@ class Preview:
                 "" if text is None else text.get_content(),
                 "" if html is None else html.get_content(),
                 [_attachment(part, number) for number, part in enumerate(others, start=1)],
-                content.extras,
+                shown_extras(content),
             )
         except Exception as error:  # The history must still open.
             raise Unreadable(str(error)) from error

@@ -38,6 +38,10 @@ _BY_SERVICE: dict[str, tuple[str, object]] = {
         gettext_lazy("The process that was handing it to “%(service)s” went silent."),
     ),
     Kind.CONFIRMED: (Status.SENT, gettext_lazy("A report showed that “%(service)s” had taken it.")),
+    Kind.REDIRECTED: (
+        Status.QUEUED,
+        gettext_lazy("REDIRECT_TO put another address in the place of its recipients."),
+    ),
     Kind.TAKEN_OVER: (
         Status.FAILED,
         gettext_lazy("It had not left when a retry with its key took its place."),

@@ -128,11 +128,9 @@ class Composer:
         return filled
 
     def check_service(self, name: str) -> None:
-        """Mail goes to the first of SERVICES, so no other can be asked for."""
-        first = self._route.services[0].name
-        if name != first:
-            cause = Cause.BACKUP_SERVICE if self._route.named(name) else Cause.NO_SERVICE
-            raise ApiError(cause, f"service_id: Leave it out, or use 'svc_{first}'.")
+        if not self._route.called(name):
+            known = ", ".join(f"'svc_{service.name}'" for service in self._route.services)
+            raise ApiError(Cause.NO_SERVICE, f"service_id: Leave it out, or use one of {known}.")
 
     def outgoing(
         self,
@@ -140,17 +138,18 @@ class Composer:
         attachments: list[StoredAttachment | Mime],
         *,
         when: datetime | None = None,
+        through: Sequence[str] = (),
         **columns: Any,
     ) -> Outgoing:
         domain = self.check_sender(message.from_email)
         when = when if when and clock.since(when) < 0 else None
         content = capture(message)
-        content.attachments = attachments
+        content.attachments, content.through = attachments, list(through)
         content.message_id = f"<{uuid4().hex}@{domain}>"
         if when:
             content.date = date_header(when)
         columns.update(workspace_id=self._api_key.workspace_id, api_key_id=self._api_key.pk)
-        outgoing = Outgoing(content, self._route, source=self._source, **columns)
+        outgoing = Outgoing(content, self._route.through(through), source=self._source, **columns)
         outgoing.queue(when)
         return outgoing
 

@@ -34,7 +34,6 @@ class Cause(Enum):
     TOO_LARGE = 413, "Message too large", 413, "payload_too_large"
     FOREIGN_DOMAIN = 422, "Domain not verified", 403, "forbidden"
     BLOCKED = 422, "Recipient blocked", 403, "recipient_blocked"
-    BACKUP_SERVICE = 422, "Unprocessable Entity", 422, "service_unavailable_for_template"
     WRONG_STATE = 422, "Unprocessable Entity", 409, "conflict"
     RATE_LIMIT = 429, "Rate limit exceeded", 429, "rate_limited"
     DAILY_LIMIT = 429, "Daily limit exceeded", 429, "rate_limited"

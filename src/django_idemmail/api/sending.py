@@ -30,7 +30,7 @@ from django_idemmail.exceptions import (
     UnsupportedMessage,
 )
 from django_idemmail.keys.derive import Key
-from django_idemmail.models import Email
+from django_idemmail.models import Email, Priority
 
 _IN_PROGRESS = "A request with this key is still running. Try again shortly with the same key."
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, MessageError)
@@ -89,6 +89,7 @@ class Sender:
             try:
                 if not answers[item]:
                     new[item] = self._build(item, claim.keys)
+                    new[item].email.priority = Priority.for_batch(len(items))
             except IdemmailError as refusal:
                 drop_frames(refusal)
                 answers[item] = refusal
@@ -158,7 +159,7 @@ class Sender:
         else:  # It came through another door, so only the emails can be compared.
             answer, item.differs = self._answer_anew(holder), True
             with suppress(IdemmailError):
-                item.differs = item.build().prints.content != holder.content_hash
+                item.differs = holder.differs_from(item.build().prints.content)
         if item.differs and self.protocol.refuses_differences:
             raise IdempotencyConflict(
                 "This key was used for a different request. Give each email a key of its own."
@@ -174,8 +175,5 @@ class Sender:
                 raise refusal
 
     def _answer_anew(self, holder: Holder) -> bytes:
-        emails = self.db.rows(Email).defer("content")
-        original = holder.email_id and emails.filter(pk=holder.email_id).first()
-        if not original:  # The purge has only just taken it, so its key is expiring.
-            raise IdempotencyInProgress(_IN_PROGRESS)
-        return self.protocol.answer(original)
+        original = self.db.rows(Email).defer("content").filter(pk=holder.email_id).first()  # type: ignore[misc]
+        return self.protocol.answer(original or Email(pk=holder.email_id, status=holder.status))  # type: ignore[misc]

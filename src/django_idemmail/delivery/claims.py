@@ -16,14 +16,15 @@ from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Contended, Database, sql
 from django_idemmail.delivery import lapses
-from django_idemmail.delivery.transitions import key_lifetime
+from django_idemmail.delivery.transitions import key_lifetime, key_outcome
 from django_idemmail.keys.derive import Key
 from django_idemmail.models import Email, IdempotencyKey, KeyKind, Status
 
 _KEYS = IdempotencyKey._meta.db_table
 _HOLDERS = f"""
     SELECT k.id, k.token, k.email_id, k.response, k.request_hash, k.expires_at <= %s,
-           e.status, e.envelope_hash, e.content_hash, e.queued_at IS NULL, e.due_at <= %s,
+           COALESCE(e.status, k.outcome), COALESCE(e.envelope_hash, k.envelope_hash),
+           e.content_hash, e.queued_at IS NULL, e.due_at <= %s,
            e.due_at <= %s AND e.doubted_at IS NULL
     FROM {_KEYS} k LEFT JOIN {Email._meta.db_table} e ON e.id = k.email_id
     WHERE k.id IN
@@ -44,19 +45,18 @@ class Claim:
     token: UUID = field(default_factory=uuid4)
 
     def row_for(self, key: Key) -> IdempotencyKey:
-        return IdempotencyKey(
-            id=key.digest,
-            workspace_id=key.workspace_id,
-            kind=key.kind,
-            label=key.label,
-            token=self.token,
-            email_id=self.email.pk if self.email else None,
-            **{"request_hash": key.visitor, "expires_at": self._expiry(key), **self.columns},
-        )
-
-    def _expiry(self, key: Key) -> Any:
-        ended = self.email and self.email.finished_at
-        return clock.after(key_lifetime(key.kind) - clock.since(ended)) if ended else None
+        columns: dict[str, Any] = {"label": key.label, "request_hash": key.visitor}
+        if email := self.email:
+            columns["email_id"] = email.pk
+            if (
+                email.key_ttl and "@" in key.label
+            ):  # It may outlive history, and an address must not.
+                columns["label"] = ""
+            if email.finished_at:
+                left = key_lifetime(email, key.kind) - clock.since(email.finished_at)
+                columns |= {"expires_at": clock.after(left), **key_outcome(email, email.status)}
+        identity = {"id": key.digest, "workspace_id": key.workspace_id, "kind": key.kind}
+        return IdempotencyKey(token=self.token, **identity, **columns | self.columns)
 
 
 @dataclass(slots=True, repr=False)
@@ -82,7 +82,7 @@ class Holder:
     @classmethod
     def in_memory(cls, key: Key, email: Email) -> Self:
         ended = email.finished_at
-        expired = ended is not None and clock.since(ended) >= key_lifetime(key.kind)
+        expired = ended is not None and clock.since(ended) >= key_lifetime(email, key.kind)
         facts = (email.status, email.envelope_hash, email.content_hash, email.queued_at is None)
         return cls(key.digest, None, email.pk, None, key.visitor, expired, *facts, False, False)
 
@@ -102,6 +102,9 @@ class Holder:
     @property
     def lapsed(self) -> bool:
         return self.status == Status.SENDING and self.due
+
+    def differs_from(self, content_hash: str) -> bool:
+        return self.content_hash not in (content_hash, None)  # None once history is gone.
 
     def stalled_for(self, claim: Claim) -> bool:
         """A retry may take its place, as it cannot have left."""
@@ -223,5 +226,5 @@ def _uuid(value: UUID | str) -> UUID:
 def share_task_key(db: Database, keys: Sequence[Key], holder: Holder) -> None:
     """A task whose mail a content key held back must not send it when retried an hour later."""
     if keys and keys[0].kind == KeyKind.TASK and holder.digest != keys[0].digest:
-        expiry = {"expires_at": clock.after(config().key_ttl)}
-        claim(db, [Claim(keys[:1], Email(pk=holder.email_id), columns=expiry)])
+        columns = {"email_id": holder.email_id, "expires_at": clock.after(config().key_ttl)}
+        claim(db, [Claim(keys[:1], columns=columns)])

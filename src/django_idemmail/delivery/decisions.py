@@ -71,7 +71,7 @@ def _decide(
 
 def hand_off(db: Database, email: Email, *, later: bool) -> None:
     """With `later`, inline delivery is left to the caller or to `deliver_emails`."""
-    if not (later and delivery_mode() == "inline"):
+    if not (later and delivery_mode() in handoff.IN_PROCESS):
         queued = db.rows(Email).defer("content").get(pk=email.pk)
         db.after_commit(lambda: handoff.start([queued]))
 
@@ -84,6 +84,8 @@ def resend(email: Email, by: str, *, later: bool = False) -> bool:
     db, now = Database(), clock.now()
     # Doubt stays, so that a failure now does not free the key; its time for retries starts again.
     values: dict[str, Any] = {"doubted_at": email.doubted_at and now}
+    if email.send_by and clock.since(email.send_by) >= 0:
+        values["send_by"] = None  # Whoever resends it now knows better.
     if not route_for(email.mailer).named(email.service):
         values["service"] = ""  # Doubt would tie it to a service that is no longer set up.
     to, step = State.IN_DOUBT if email.doubted_at else State.QUEUED, (Event.Kind.RESENT, by)
@@ -192,7 +194,8 @@ def release_key(key: IdempotencyKey, by: str = "") -> bool:
     db = Database()
     row = db.rows(IdempotencyKey).filter(key_releasable(), pk=key.pk, token=key.token)
     with db.atomic():
-        if (released := bool(row.delete()[0])) and key.email_id:
+        released = bool(row.delete()[0])
+        if released and key.email_id and db.rows(Email).filter(pk=key.email_id).exists():
             step = Event(email_id=key.email_id, kind=Event.Kind.KEY_RELEASED, detail=by)
             sql.insert(db.connection, [step])
     return released

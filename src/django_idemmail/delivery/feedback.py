@@ -15,7 +15,7 @@ from django_idemmail.conf import config
 from django_idemmail.database import Database, recorder, sql
 from django_idemmail.delivery import reports, suppression
 from django_idemmail.delivery.states import State
-from django_idemmail.delivery.transitions import Transition, move
+from django_idemmail.delivery.transitions import Transition, alike, move
 from django_idemmail.models import Delivery, Email, Event, Report
 from django_idemmail.models.email import search_form
 from django_idemmail.models.report import latest_reports
@@ -128,8 +128,8 @@ def _confirm(db: Database, proofs: Mapping[Email, Report]) -> None:
     # Dated by the attempt, so that it is not taken for a sign that the service is up now.
     sent_at = sql.Statement("COALESCE(sent_at, doubted_at, created_at)")
     values: dict[str, Any] = {"sent_at": sent_at, "doubted_at": None, "pending": None}
-    for source in {email.source for email in proofs}:
-        first, *rest = (email for email in proofs if email.source == source)
+    for kind in set(map(alike, proofs)):
+        first, *rest = (email for email in proofs if alike(email) == kind)
         # The token stays, so that a late owner can still add the provider's id.
         move(db, first, Transition.CONFIRM, along=rest, early_reports=[], **values)
     sql.insert(db.connection, steps)

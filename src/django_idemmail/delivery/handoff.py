@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from uuid import UUID
 
 from django.db.models import Q
 
-from django_idemmail import clock
+from django_idemmail import clock, request
 from django_idemmail.database import Database
 from django_idemmail.delivery import outages
 from django_idemmail.delivery.queue import Pass
@@ -24,21 +25,32 @@ from django_idemmail.models import Email, Outage, Status
 logger = logging.getLogger("django_idemmail")
 
 _ENGINES = ("celery", "tasks")
+IN_PROCESS = ("inline", "background")
 _IDS_PER_TASK = 100
 _CLOCKS_DIFFER_BY = 5
 
 
 def start(emails: Sequence[Email]) -> None:
+    mode = delivery_mode()
     with _left_to_the_sweeper():
-        if delivery_mode() != "inline":
+        if mode not in IN_PROCESS:
             _enqueue((email.pk, -clock.since(email.due_at)) for email in emails if email.due_at)
         elif ready := [email for email in emails if email.status == Status.QUEUED]:
-            Pass(attended=True).deliver_owned(ready)
+            if mode == "background":
+                request.after_response(_deliver_in_background, ready)
+            else:
+                Pass(attended=True).deliver_owned(ready)
+
+
+def _deliver_in_background(emails: list[Email]) -> None:
+    # Django has closed the request's connection by now, and does not come back for another.
+    with _left_to_the_sweeper(), Database().borrowed():
+        Pass(attended=True).deliver_owned(emails)
 
 
 def nudge(ids: Sequence[UUID]) -> None:
-    """With inline delivery, send those of these emails that are due. Their owner may be gone."""
-    if ids and delivery_mode() == "inline":
+    """Where this process delivers, send those of these emails that are due."""
+    if ids and delivery_mode() in IN_PROCESS:
         with _left_to_the_sweeper():
             Pass(attended=True).deliver_due(only=ids)
 
@@ -60,9 +72,10 @@ def run(ids: Sequence[str]) -> None:
     own = db.rows(Email).filter(pk__in=ids)
     attempts = db.read(lambda: dict(own.values_list("pk", "attempts")))
     were_down = _probe_times(db)
-    Pass(attended=False).deliver_due(only=list(attempts))
+    (one_pass := Pass(attended=False)).deliver_due(only=list(attempts))
+    turn = min(one_pass.next_turns.values(), default=0) - time.monotonic()
     down = _probe_times(db)
-    looks = [(pk, max(delay, 1)) for pk, delay in _next_looks(db, attempts, down)]
+    looks = [(pk, max(delay, turn, 1)) for pk, delay in _next_looks(db, attempts, down)]
     _enqueue(look for look in looks if _is_first_to_ask(db, *look))
     if were_down.keys() - down.keys():
         released = db.rows(Email).filter(status=Status.QUEUED, due_at__lte=clock.now())

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from datetime import datetime
 
 from django.db import Error
 from django.db.models import Model
@@ -12,11 +13,17 @@ from django_idemmail.delivery import lapses, left_out
 from django_idemmail.delivery.service import Service
 from django_idemmail.delivery.services import Route
 from django_idemmail.delivery.states import State
-from django_idemmail.exceptions import DeliveryError, RecipientBlocked, is_interruption
+from django_idemmail.exceptions import (
+    DeliveryError,
+    DeliveryFailed,
+    RecipientBlocked,
+    is_interruption,
+)
 from django_idemmail.models import Email, Event, FurtherProviderId, Status
 from django_idemmail.models.fields import storable
 from django_idemmail.transports.attempt import Envelope, Fault, Outcome, Verdict
 from django_idemmail.transports.base import Transport
+from django_idemmail.transports.redirect import redirected
 from django_idemmail.transports.retry import Retries
 
 GIVE_UP_AFTER = 5 * clock.DAY
@@ -25,7 +32,7 @@ _OUTAGES = (Verdict.UNREACHABLE, Verdict.DENIED)
 
 class Job:
     def __init__(self, email: Email, envelope: Envelope, route: Route) -> None:
-        self.email, self.envelope = email, envelope
+        self.email, self.envelope = email, redirected(envelope)
         self.stored = True
         """False while the email has no row."""
         self.in_history = True
@@ -48,12 +55,19 @@ class Job:
         """Someone else has taken the email over."""
         self.confirmed = False
         """A report has shown that it was sent, and has announced that."""
+        self.turn_in = 0.0
+        """Seconds until its turn under PACE, while it waits for that."""
+        self.was_due: datetime | None = None
+        """Its place in the queue."""
         self._was_held = email.status == Status.HELD
         self._first_run = self.caller_waits or not email.attempts
         self._was_sent = email.sent_at is not None
         self._awaited: Service | None = None
         self._service_untried = False
-        envelope.in_doubt = email.doubted_at is not None
+        if self.envelope is not envelope and not email.attempts:
+            target = self.envelope.recipients[0]
+            self.events.append(Event(email_id=email.pk, kind=Event.Kind.REDIRECTED, detail=target))
+        self.envelope.in_doubt = email.doubted_at is not None
         self.services = (
             [service for service in route.services if service.name == email.service]
             if self._pinned and email.service
@@ -87,7 +101,7 @@ class Job:
         """Whether the email has only now been sent, or has only now met its first setback."""
         if self.email.status == Status.SENT:
             return not self._was_sent
-        return self._first_run and self.retries is not None
+        return self._first_run and self.retries is not None and not self.turn_in
 
     @property
     def progress(self) -> dict[str, object]:
@@ -102,6 +116,17 @@ class Job:
             "sent_at",
         )
         return {name: getattr(self.email, name) for name in names}
+
+    @property
+    def too_late(self) -> Outcome | None:
+        if (send_by := self.email.send_by) is None or clock.since(send_by) < 0:
+            return None
+        reason = f"Its send_by time, {send_by.isoformat(timespec='seconds')}, has passed."
+        return Outcome(Verdict.BLOCKED, DeliveryFailed(reason), reason)
+
+    def await_turn(self, seconds: float) -> None:
+        self.turn_in, self.email.service = seconds, self.service.name
+        self.outcome = Outcome(Verdict.DEFERRED, reply="It waits for its turn under PACE.")
 
     def enter(self, transport: Transport) -> None:
         policy = Retry(0) if self.is_error_mail else transport.retry or config().retry
@@ -213,7 +238,8 @@ class Job:
             )
             asked = min(self.outcome.retry_after or 0, clock.DAY)
             wait = max(wait * random.uniform(0.8, 1), asked)
-        self.state, email.due_at = self._waiting_state, clock.after(wait)
+        due_at = (self.was_due or clock.now()) if self.turn_in else clock.after(wait)
+        self.state, email.due_at = self._waiting_state, min(due_at, email.send_by or due_at)
 
     @property
     def error(self) -> DeliveryError | None:
@@ -253,7 +279,7 @@ class Job:
             return False
         if email.queued_at is None:  # A plain failure goes back to the caller.
             return self._pinned
-        return clock.since(email.queued_at) < GIVE_UP_AFTER
+        return bool(self.turn_in) or clock.since(email.queued_at) < GIVE_UP_AFTER
 
     def _may_repeat(self, verdict: Verdict) -> bool:
         if self.service.supports.keys_for:

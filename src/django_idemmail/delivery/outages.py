@@ -206,6 +206,8 @@ def wake_held_mail(db: Database, emails: QuerySet[Email]) -> None:
     held = emails.filter(status=Status.HELD, due_at=None)
     if not held.exists():
         return
+    if (late := held.filter(send_by__lte=clock.now())).exists():
+        late.update(due_at=clock.now())  # To be closed.
     for service in list(outages.filter(probe_at__lte=clock.now()).values_list("pk", flat=True)):
         prober = held.filter(pk=pk) if (pk := next_prober(held, service)) else held.none()
         for mailer in list(prober.values_list("mailer", flat=True)):

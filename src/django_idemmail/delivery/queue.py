@@ -4,16 +4,16 @@ import logging
 import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import nullcontext
-from uuid import UUID, uuid4
+from contextlib import contextmanager
+from datetime import datetime
+from math import inf
+from uuid import UUID
 
 from django.db import Error, reset_queries
-from django.db.models import F, QuerySet
-from django.db.models.functions import Coalesce
+from django.db.models import QuerySet
 from django.views.decorators.debug import sensitive_variables
 
 from django_idemmail import clock
-from django_idemmail.conf import config
 from django_idemmail.database import Database, backlog
 from django_idemmail.delivery import (
     block_list,
@@ -27,22 +27,23 @@ from django_idemmail.delivery import (
 )
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.nesting import sending
+from django_idemmail.delivery.reservation import Reservation, reserve
 from django_idemmail.delivery.runner import Runner
 from django_idemmail.delivery.services import route_for
 from django_idemmail.delivery.states import State
 from django_idemmail.delivery.transitions import Transition, move
 from django_idemmail.exceptions import RecipientBlocked, is_interruption
 from django_idemmail.message.content import Content
-from django_idemmail.models import Email, Event, Status
+from django_idemmail.models import Email, Event, Priority
 from django_idemmail.models.fields import storable
-from django_idemmail.transports.attempt import Envelope, Outcome
+from django_idemmail.transports.attempt import Envelope
 
 logger = logging.getLogger("django_idemmail")
 
-# A reservation is a few rounds' work, so that workers share the queue and memory stays flat.
-_ROUNDS_RESERVED = 8
-_BYTES_RESERVED = 32 * 1024 * 1024
 _WAKE_HELD_MAIL_EVERY = 1
+_LOOK_FOR_URGENT_MAIL_EVERY = 0.02
+# How long a pass waits for turns under PACE. Cron starts another each minute.
+_WORKER_WAITS, _CALLER_WAITS = 55, 1
 
 
 def envelope_for(email: Email, content: Content) -> Envelope:
@@ -64,67 +65,113 @@ class Pass:
         self.counts: dict[str, int] = {}
         """How many emails it left in each status."""
         self._suppressed = suppression.Known()
+        self.next_turns: dict[str, float] = {}
+        """When each service that PACE has closed opens again, by `time.monotonic()`."""
+        self._turns_until = time.monotonic() + (_CALLER_WAITS if attended else _WORKER_WAITS)
+        self._look_at = 0.0
         self._unsettled: dict[UUID, str] = {}
         self._exception: BaseException | None = None
 
     @sensitive_variables()
     def deliver_owned(self, emails: Sequence[Email]) -> None:
         """Emails that this process wrote, and so has the tokens of. They are updated."""
-        with sending() as call, self._runner_for(call.given_up, len(emails) > 1) as self._runner:
+        with self._running(parallel=len(emails) > 1):
             self._suppressed.expect(suppression.addressees(emails))
             self._runner.outages.refresh()
-            for email in emails:
-                self._start(email)
+            for email in sorted(emails, key=lambda one: Priority.values.index(one.priority)):
+                self._runner.make_room()
+                self._take_finished()
+                if email.service not in self._closed:
+                    self._start(email)
             self._runner.finish()
-        self._end()
 
     @sensitive_variables()
     def deliver_due(self, only: Collection[UUID] | None = None) -> None:
         """Until nothing is due."""
-        db, parallel = self.db, only is None or len(only) > 1
+        db = self.db
         emails = db.rows(Email) if only is None else db.rows(Email).filter(pk__in=only)
         backlog.flush()
         wake_at = 0.0
-        with sending() as call, self._runner_for(call.given_up, parallel) as self._runner:
+        with self._running(parallel=only is None or len(only) > 1):
             while not self._stop.is_set():
                 if time.monotonic() >= wake_at:  # Again and again, as a busy queue is never empty.
                     db.run(lambda: outages.wake_held_mail(db, emails))
                     wake_at = time.monotonic() + _WAKE_HELD_MAIL_EVERY
-                if (reserved := self._reserve(emails)) is not None:
-                    self._work_through(reserved)
+                self._take_finished()
+                closed = self._closed
+                priorities = Priority.values if only is None else None
+                if found := self._reserve(emails.exclude(service__in=closed), priorities):
+                    self._work_through(found)
                 elif self._runner.busy:
                     self._runner.wait()
+                elif (
+                    only is None and (turn := min(closed.values(), default=inf)) < self._turns_until
+                ):
+                    time.sleep(min(max(turn - time.monotonic(), 0), 0.25))
                 elif not db.run(lambda: outages.release_stragglers(db, emails)):
                     break
-        self._end()
 
-    def _runner_for(self, given_up: dict[str, Outcome], parallel: bool) -> Runner:
-        view = outages.Outages(self.db, attended=self._attended, given_up=given_up)
-        view.suppressed = self._suppressed
-        return Runner(self.db, view, parallel=parallel)
+    @contextmanager
+    def _running(self, *, parallel: bool) -> Iterator[None]:
+        with sending() as call:
+            view = outages.Outages(self.db, attended=self._attended, given_up=call.given_up)
+            view.suppressed = self._suppressed
+            with Runner(self.db, view, parallel=parallel) as self._runner:
+                self._runner.turns_until = self._turns_until
+                yield
+        self._take_finished()
+        if self._exception:
+            raise self._exception
 
-    def _work_through(self, emails: list[Email]) -> None:
-        runner = self._runner
+    @property
+    def _closed(self) -> dict[str, float]:
+        """The services whose next turn has not come, or comes too late for this pass."""
+        now = min(time.monotonic(), self._turns_until)
+        return {name: turn for name, turn in self.next_turns.items() if turn > now}
+
+    def _reserve(
+        self, emails: QuerySet[Email], priorities: Sequence[str] | None
+    ) -> Reservation | None:
+        return reserve(self.db, emails, priorities, self._suppressed)
+
+    def _work_through(self, reservation: Reservation) -> None:
+        emails = reservation.emails
         try:
             while emails:
-                while not runner.has_room and not self._stop.is_set():
-                    runner.wait()
-                if self._stop.is_set():
+                self._overtake(emails[0].priority)
+                if not self._wait_for_room() or emails[0].service in self._closed:
                     return
-                self._start(emails[0])
+                self._start(emails[0], reservation.was_due)
                 del emails[0]
         finally:
-            if emails:  # They need not wait for their lock to lapse.
-                unstarted = self.db.rows(Email).filter(pk__in=[email.pk for email in emails])
-                mine = unstarted.filter(token=emails[0].token).exclude(status=Status.SENDING)
-                self.db.run(lambda: mine.exclude(due_at=None).update(due_at=clock.now()))
+            reservation.give_back(self.db)  # They need not wait for their lock to lapse.
         if not self._attended:
             reset_queries()  # With DEBUG, Django keeps every query, bodies and all.
 
-    def _start(self, email: Email) -> None:
+    def _wait_for_room(self) -> bool:
+        while not self._runner.has_room and not self._stop.is_set():
+            self._runner.wait()
+        self._take_finished()
+        return not self._stop.is_set()
+
+    def _overtake(self, priority: str) -> None:
+        """Send what has fallen due since the reservation, and is more urgent than its next email.
+
+        From the whole queue, since a task engine gives its tasks no priorities.
+        """
+        higher = Priority.values[: Priority.values.index(priority)]
+        if self._attended or not higher or not self._wait_for_room():
+            return
+        if time.monotonic() >= self._look_at:
+            self._look_at = time.monotonic() + _LOOK_FOR_URGENT_MAIL_EVERY
+            emails = self.db.rows(Email).exclude(service__in=self._closed)
+            urgent = emails.filter(priority__in=higher, due_at__lte=clock.now())
+            if self.db.read(urgent.exists) and (found := self._reserve(emails, higher)):
+                self._work_through(found)
+
+    def _start(self, email: Email, was_due: datetime | None = None) -> None:
         db = self.db
         self._runner.make_room()
-        self._take_finished()
         try:
             try:
                 envelope = _open(db, email)
@@ -135,7 +182,9 @@ class Pass:
         except Error as error:  # It falls due again by itself.
             logger.warning("Email %s waits for the database: %s", email.pk, error)
             return
-        self._runner.start(Job(email, envelope, route_for(email.mailer)))
+        job = Job(email, envelope, route_for(email.mailer).through(envelope.content.through))
+        job.was_due = was_due
+        self._runner.start(job)
 
     def _refuse(self, email: Email, reason: str) -> None:
         """Close an email that no service may be asked to take."""
@@ -155,7 +204,9 @@ class Pass:
 
     def _take_finished(self) -> None:
         for job in self._runner.finished():
-            if not job.displaced:
+            if job.turn_in:
+                self.next_turns[job.service.name] = time.monotonic() + job.turn_in
+            elif not job.displaced:
                 self._count(job.email)
             if job.exception and not isinstance(job.exception, Error):
                 self._exception = self._exception or job.exception
@@ -167,27 +218,6 @@ class Pass:
         self.counts[email.status] = self.counts.get(email.status, 0) + 1
         if email.finished_at is None:
             self._unsettled[email.pk] = email.status
-
-    def _end(self) -> None:
-        self._take_finished()
-        if self._exception:
-            raise self._exception
-
-    def _reserve(self, emails: QuerySet[Email]) -> list[Email] | None:
-        """Take some due emails for LOCK_TIMEOUT; None if none is due."""
-        db, token = self.db, uuid4()
-        due, ids = db.run(lambda: _lock_due(db, emails, token))
-        if not due:
-            return None
-        if silent := [pk for pk, status, _ in due if status == Status.SENDING]:
-            for email in db.run(lambda: lapses.lapse(db, silent)):
-                reports.announce(email, lapses.SILENT)
-        mine = db.rows(Email).filter(pk__in=ids, token=token)
-        reserved = db.read(lambda: self._suppressed.read_with(db, mine))
-        for email in reserved:
-            if email.queued_at is None:  # Its caller is gone, so delivery is now our job.
-                email.queued_at = clock.now()
-        return sorted(reserved, key=lambda email: email.pk)
 
 
 def _open(db: Database, email: Email) -> Envelope:
@@ -210,33 +240,3 @@ def _open(db: Database, email: Email) -> Envelope:
     unsubscribed.leave_out_of_queued(db, email, envelope)
     block_list.check(envelope.recipients)
     return envelope
-
-
-def _lock_due(
-    db: Database, emails: QuerySet[Email], token: UUID
-) -> tuple[list[tuple[UUID, str, int]], list[UUID]]:
-    # For chosen emails, keep `due_at` out of its index's reach: after a burst, PostgreSQL's
-    # statistics still show an empty queue, and it would search the whole of that for these few.
-    due_at = Coalesce("due_at", "due_at") if emails.query.where else F("due_at")
-    due = emails.alias(due=due_at).filter(due__lte=clock.now())
-    skip_locked = db.connection.features.has_select_for_update_skip_locked
-    # Without SKIP LOCKED, the conditional update alone picks the winner.
-    with db.atomic() if skip_locked else nullcontext():
-        candidates = due.select_for_update(skip_locked=True) if skip_locked else due
-        most = min(config().connections * _ROUNDS_RESERVED, 500)
-        rows = list(candidates.order_by(due_at).values_list("pk", "status", "size")[:most])
-        if ids := list(_within_budget([row for row in rows if row[1] != Status.SENDING])):
-            # Locked rows need no second check, which could cost a pass over the whole queue.
-            waiting = db.rows(Email) if skip_locked else due.exclude(status=Status.SENDING)
-            waiting.filter(pk__in=ids).update(
-                token=token, due_at=clock.after(config().lock_timeout)
-            )
-    return rows, ids
-
-
-def _within_budget(rows: list[tuple[UUID, str, int]]) -> Iterator[UUID]:
-    total = 0
-    for pk, _, size in rows:
-        yield pk
-        if (total := total + size) >= _BYTES_RESERVED:
-            return

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from datetime import datetime
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
@@ -16,7 +17,7 @@ from django_idemmail.database import Database
 from django_idemmail.delivery import feedback, suppression
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.states import State
-from django_idemmail.delivery.transitions import Transition, enter, move
+from django_idemmail.delivery.transitions import READ_BY_A_MOVE, Transition, enter, move
 from django_idemmail.models import Email
 
 logger = logging.getLogger("django_idemmail")
@@ -109,7 +110,7 @@ def _result(db: Database, pk: UUID, write: partial[bool]) -> _Reported | None:
 
 def _write(db: Database, job: Job, transition: Transition, to: State, due_at: Any) -> partial[bool]:
     """It may run later and on another thread, so it shares nothing with the job."""
-    email = Email(pk=job.email.pk, source=job.email.source, size=job.email.size)
+    email: Any = SimpleNamespace(**{name: getattr(job.email, name) for name in READ_BY_A_MOVE})
     values: dict[str, Any] = job.progress | {"due_at": due_at, "queued_at": job.email.queued_at}
     mine = {"token": job.email.token}
     return partial(move, db, email, transition, to, events=job.events[:], only_if=mine, **values)

@@ -14,7 +14,7 @@ from django_idemmail.delivery.states import State
 from django_idemmail.delivery.transitions import Transition, move
 from django_idemmail.exceptions import IdempotencyConflict
 from django_idemmail.keys.derive import Key
-from django_idemmail.models import Email, Event, FurtherRecipient, KeyKind
+from django_idemmail.models import Email, Event, FurtherRecipient, KeyKind, Tag
 from django_idemmail.models.email import foreign_relations, refers_to
 from django_idemmail.signals import SendResult
 
@@ -111,7 +111,7 @@ def claim_committed(db: Database, email: Email) -> SendResult | None:
         return reports.result_of(email)
     if not db.run(lambda: _withdraw(db, email, holder)):
         return reports.result_of(email)
-    note_replay(db, holder, keys, email.key, differs=holder.content_hash != email.content_hash)
+    note_replay(db, holder, keys, email.key, differs=holder.differs_from(email.content_hash))
     return replay_result(email.key, holder)
 
 
@@ -130,6 +130,7 @@ def _withdraw(db: Database, email: Email, holder: Holder) -> bool:
         if not row.update(token=email.token):  # Locks it, as deleting would look first.
             return False
         row.only("pk").delete()
-        db.rows(FurtherRecipient).filter(email_id=email.pk).delete()
+        for model in (FurtherRecipient, Tag):
+            db.rows(model).filter(email_id=email.pk).delete()
         parts.release(db, email.pk)
     return True

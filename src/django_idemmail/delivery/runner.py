@@ -20,7 +20,7 @@ from django.views.decorators.debug import sensitive_variables
 from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Database
-from django_idemmail.delivery import records, reports, suppression
+from django_idemmail.delivery import pace, records, reports, suppression
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.outages import Outages
 from django_idemmail.delivery.service import Service
@@ -39,6 +39,8 @@ logger = logging.getLogger("django_idemmail")
 _RETEST_CONNECTION_LIMIT_AFTER = 30
 # A result that cannot be written down leaves doubt, so a worker sits out a database restart.
 _CALLER_PATIENCE, _WORKER_PATIENCE = 3, 60
+# For a longer one the email goes back to the queue, where it keeps no other waiting.
+_LONGEST_WAIT_FOR_A_TURN = 1
 _LOCK_LAPSED = Outcome(Verdict.DEFERRED, reply="The lock lapsed before the email could leave.")
 _START_AGAIN = Outcome(Verdict.DEFERRED, reply="A recipient was suppressed at the last moment.")
 
@@ -73,6 +75,8 @@ class Runner:
         self._to_write: list[Job] = []
         self._finished: list[Job] = []
         self._winding_down = False
+        self.turns_until = 0.0
+        """Until when, by `time.monotonic()`, queued mail may wait here for its turn under PACE."""
 
     def __enter__(self) -> Self:
         return self
@@ -98,7 +102,8 @@ class Runner:
 
     @property
     def has_room(self) -> bool:
-        return len(self._open) < self._limit
+        # With one email waiting for its turn, the choice of the next can wait too.
+        return len(self._open) < self._limit and not any(job.turn_in for job in self._open)
 
     def transport(self, service: Service) -> Transport:
         if service not in self._transports:
@@ -143,13 +148,17 @@ class Runner:
         return bool(self._waiting) and self._in_flight < self._limit
 
     def _begin(self, job: Job) -> None:
-        if not job.services:
-            job.record(job.outcome)
+        job.turn_in = 0
+        if (too_late := job.too_late) or not job.services:
+            job.record(too_late or job.outcome)
             return self._conclude(job)
         if not self._leave_out(job, self._suppressed(job)):
             return self._conclude(job)
         if job.retries is None and not self._enter(job):
             return self._leave_service(job)
+        paced = job.service.pace and job.in_history
+        if paced and (wait := pace.take_turn(self.db, job.service, queued=not job.caller_waits)):
+            return self._await_turn(job, wait)
         job.email.service, job.email.attempts = job.service.name, job.email.attempts + 1
         self._run(job, partial(self._transports[job.service].begin, job.envelope), leaving=False)
 
@@ -171,6 +180,13 @@ class Runner:
                 return False
             job.retries = None  # The transport prepares it anew.
         return True
+
+    def _await_turn(self, job: Job, wait: float) -> None:
+        job.await_turn(wait)
+        if wait <= _LONGEST_WAIT_FOR_A_TURN and time.monotonic() + wait <= self.turns_until:
+            return self._wait(job, wait)
+        self.outages.withdraw(job.service)
+        self._conclude(job)
 
     def _enter(self, job: Job) -> bool:
         """Ready the job for its service. False if it cannot go there."""
@@ -320,9 +336,10 @@ class Runner:
     def _finish(self, job: Job, attempt: Attempt) -> Outcome:
         due_at = job.email.due_at
         lock_left = -clock.since(due_at) if due_at and job.state is State.SENDING else None
-        if lock_left is not None and lock_left < 0:  # This process was paused.
+        paused = lock_left is not None and lock_left < 0
+        if obstacle := _LOCK_LAPSED if paused else job.too_late:
             attempt.abandon()
-            return _LOCK_LAPSED
+            return obstacle
         # Giving up on the answer makes doubt, so where nobody waits it gets nearly all the lock.
         return attempt.finish(None if self.outages.attended else 0.9 * (lock_left or 0))
 

@@ -13,7 +13,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.core.mail.backends.smtp import EmailBackend as DjangoSMTPBackend
 
 from django_idemmail import private
-from django_idemmail.conf import duration_option
+from django_idemmail.conf import Rate, duration_option
 from django_idemmail.exceptions import ConfigurationError, is_interruption
 from django_idemmail.transports.base import Supports, Transport
 from django_idemmail.transports.wrapped import WrappedBackend, supports_of
@@ -29,6 +29,7 @@ class Service:
     backend_class: type
     options: Mapping[str, Any]
     key_header: str = ""
+    pace: Rate | None = None
     look_up_options: Callable[[], Mapping[str, Any]] | None = None
     """Those of one account. They may change, so they are read again for each run."""
 

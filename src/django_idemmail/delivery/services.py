@@ -1,6 +1,6 @@
 """The services that a mailer's email may go through, in order."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -57,8 +57,22 @@ class Route:
     def named(self, name: str) -> Service | None:
         return next((service for service in self.services if service.name == name), None)
 
+    def called(self, name: str) -> Service | None:
+        """By its name in the settings, to which a mailer or an account may have been added."""
+        return self.named(name) or next(
+            (s for s in self.services if s.name.startswith(f"{name}:")), None
+        )
+
+    def through(self, names: Sequence[str]) -> "Route":
+        """Only these services, in this order. With no names, all."""
+        if not names:
+            return self
+        return replace(self, services=tuple(filter(None, map(self.called, names))))
+
     def services_for(self, content: Content) -> list[Service]:
         """The primary, and those backups that would send the same email."""
+        if not self.services:  # Those that it was to go through have left the settings.
+            return []
         primary, *backups = self.services
         able = (one for one in backups if one.supports.can_stand_in(primary.supports, content))
         return [primary, *able]
@@ -188,11 +202,13 @@ def _service(entry: str | Mapping[str, Any], mailer: str) -> Service:
             backend_class,
             {},
             key_header,
+            entry.get("PACE"),
             look_up_options=lambda: _completed(backend_class, look_up(account), alias),
         )
     if alias and issubclass(backend_class, DjangoSMTPBackend) and "host" not in given:
         name = f"{name}:{alias}"
-    return Service(name, backend_class, _completed(backend_class, given, alias), key_header)
+    options = _completed(backend_class, given, alias)
+    return Service(name, backend_class, options, key_header, entry.get("PACE"))
 
 
 def _completed(backend_class: type, options: Mapping[str, Any], alias: str) -> Mapping[str, Any]:

@@ -64,10 +64,15 @@ def in_states(*states: State) -> Q:
 
 
 @cache
+def with_status_sql(*states: State) -> str:
+    statuses = dict.fromkeys(f"'{status}'" for state in states for status in state.statuses)
+    return f"status IN ({', '.join(statuses)})"
+
+
+@cache
 def in_states_sql(*states: State) -> str:
     def one(state: State) -> str:
-        statuses = ", ".join(f"'{status}'" for status in state.statuses)
         columns = (f"{c} IS {'' if null else 'NOT '}NULL" for c, null in state.is_null.items())
-        return " AND ".join([f"status IN ({statuses})", *columns])
+        return " AND ".join([with_status_sql(state), *columns])
 
     return " OR ".join(map(one, states))

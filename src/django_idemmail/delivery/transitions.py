@@ -3,7 +3,7 @@
 A move is one conditional write. With it go the email's keys, its content and its history.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from enum import Enum, unique
 from typing import Any
 from uuid import UUID
@@ -13,12 +13,13 @@ from django.db.models import Model, Q, QuerySet
 from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Database, parts, sql
-from django_idemmail.delivery.states import State, in_states, in_states_sql
+from django_idemmail.delivery.states import State, in_states, in_states_sql, with_status_sql
 from django_idemmail.message.content import SMALLEST_PART
 from django_idemmail.models import Email, IdempotencyKey, KeyKind, Source
 
 # Long enough to forward what the API took, and to resend what did not go out.
 KEEP_FOR_REUSE = 7 * clock.DAY
+READ_BY_A_MOVE = ("pk", "source", "size", "has_credentials", "key_ttl", "envelope_hash")
 
 S = State
 _WAITING = (S.QUEUED, S.SCHEDULED, S.HELD)
@@ -58,7 +59,7 @@ class Transition(Enum):
 
 def enter(email: Email, state: State, **values: Any) -> None:
     """Set the state in memory: of a new email, or of one whose row comes later."""
-    vars(email).update(_columns(state, email.source) | values)
+    vars(email).update(_columns(state, email) | values)
 
 
 def move(
@@ -77,26 +78,25 @@ def move(
     """Move one email, and update the instance. False if it was not in a state for that.
 
     `only_if` gives columns that must be as the mover saw them; for an owner, the token. `unless`
-    is a query that must find nothing. Emails `along` are locked, and have the same source.
+    is a query that must find nothing. Emails `along` are locked, and are `alike`.
     """
     to = to or transition.targets[0]
     assert to in transition.targets, f"{transition} does not lead to {to}."
-    values = _columns(to, email.source) | values
-    connection, sources = db.connection, transition.sources
+    values = _columns(to, email) | values
+    connection, condition = db.connection, in_states_sql(*transition.sources)
     if only_if and only_if.get("token") and "token" not in values:
-        sources += (to,)  # The owner may repeat a write whose answer was lost.
+        # While the token holds, the status says enough. The owner may also repeat a lost write.
+        condition = with_status_sql(*transition.sources, to)
     emails = [email, *along]
     ids = [one.pk for one in emails]
-    write = sql.update(
-        connection, Email, values, in_states_sql(*sources), id=ids, **(only_if or {})
-    )
+    write = sql.update(connection, Email, values, condition, id=ids, **(only_if or {}))
     if unless:
         write = sql.Statement(
             f"{write.sql} AND NOT EXISTS ({unless.sql})", [*write.params, *unless.params]
         )
     # Leaving a final state is rare, so the point of no return need not look at the keys.
     reopens = any(source.final for source in transition.sources)
-    keys = _keys_write(connection, ids, to) if to.final or reopens else None
+    keys = _keys_write(connection, email, ids, to) if to.final or reopens else None
     frees_parts = [e.pk for e in emails if "content" in values and e.size >= SMALLEST_PART]
     if not (keys or events or frees_parts):
         moved = bool(sql.execute(connection, write))
@@ -123,26 +123,37 @@ def move_all(emails: QuerySet[Email], transition: Transition, /, **values: Any) 
     return emails.filter(transition.applies).update(status=to.status, **values)
 
 
-def key_lifetime(kind: str) -> float:
-    return config().content_window if kind == KeyKind.CONTENT else config().key_ttl
+def alike(email: Email) -> Hashable:
+    """Emails for which this is equal can be moved in one write."""
+    return email.source, email.has_credentials, email.key_ttl and email.pk
 
 
-def _columns(state: State, source: str) -> dict[str, Any]:
+def key_lifetime(email: Email, kind: str) -> float:
+    usual = config().content_window if kind == KeyKind.CONTENT else config().key_ttl
+    return email.key_ttl or usual
+
+
+def key_outcome(email: Email, status: str) -> dict[str, Any]:
+    """What a key with a life of its own must know to do without its email."""
+    return {"outcome": status, "envelope_hash": email.envelope_hash} if email.key_ttl else {}
+
+
+def _columns(state: State, email: Email) -> dict[str, Any]:
     values: dict[str, Any] = {"status": state.status}
     if not state.final:
         return values | {"finished_at": None, "content_expires_at": None}
     keep = config().keep_content
     if state is State.UNKNOWN:
         keep = max(keep, config().keep_history)
-    elif state is not State.SENT or source != Source.BACKEND:
+    elif state is not State.SENT or email.source != Source.BACKEND:
         keep = max(keep, KEEP_FOR_REUSE)
     values.update(due_at=None, unclaimed_keys=None, finished_at=clock.now())
-    if keep:
+    if keep and not email.has_credentials:
         return values | {"content_expires_at": clock.after(keep)}
     return values | {"content": None, "content_expires_at": None}
 
 
-def _keys_write(connection: Any, ids: list[UUID], state: State) -> sql.Statement:
+def _keys_write(connection: Any, email: Email, ids: list[UUID], state: State) -> sql.Statement:
     """A failure frees the keys, and any other end starts their life. The API's keep theirs."""
     if state is State.FAILED:
         return sql.Statement(
@@ -153,9 +164,11 @@ def _keys_write(connection: Any, ids: list[UUID], state: State) -> sql.Statement
     expiry = None
     if state.final or state is State.PARTLY_SENT:
         ends = [
-            sql.adapt(connection, IdempotencyKey, "expires_at", clock.after(key_lifetime(kind)))
+            sql.adapt(
+                connection, IdempotencyKey, "expires_at", clock.after(key_lifetime(email, kind))
+            )
             for kind in (KeyKind.CONTENT, KeyKind.EXPLICIT)
         ]
         expiry = sql.Statement(f"CASE kind WHEN '{KeyKind.CONTENT}' THEN %s ELSE %s END", ends)
-    values = {"expires_at": expiry}
+    values = {"expires_at": expiry, **key_outcome(email, state.status)}
     return sql.update(connection, IdempotencyKey, values, email_id=ids, response=None)

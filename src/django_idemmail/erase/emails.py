@@ -16,7 +16,7 @@ from django_idemmail.message.mentions import Mentions
 from django_idemmail.message.redact import Redaction, keep_place
 from django_idemmail.models import Email, Event, FurtherRecipient, IdempotencyKey
 
-PERSONAL = ("subject", "addresses", "recipient", "meta", "refused")
+PERSONAL = ("subject", "addresses", "recipient", "meta", "about", "refused")
 """Emptied in mail that was for this person alone."""
 
 _BY = "erase_recipient"

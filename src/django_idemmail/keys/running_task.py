@@ -6,9 +6,9 @@ from contextvars import ContextVar
 from typing import NamedTuple
 from uuid import UUID
 
+from django_idemmail.contexts import DecoratingContext
 from django_idemmail.exceptions import InvalidIdempotencyKey, is_interruption
 from django_idemmail.keys.engines import rq
-from django_idemmail.keys.scope import Scope
 
 logger = logging.getLogger("django_idemmail")
 
@@ -25,7 +25,7 @@ class _Run(NamedTuple):
 _running: ContextVar[tuple[_Run, ...]] = ContextVar("idemmail_running_tasks", default=())
 
 
-class task_scope(Scope):
+class task_scope(DecoratingContext):
     """Give mail that is sent inside the keys of this task, so that its retry sends no repeat.
 
     Works as a context manager or a decorator. The id takes the place of any engine's own.

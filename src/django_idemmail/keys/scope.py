@@ -1,16 +1,11 @@
-import functools
-import inspect
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any
 from uuid import UUID
 
+from django_idemmail.contexts import DecoratingContext
 from django_idemmail.exceptions import InvalidIdempotencyKey
 from django_idemmail.keys.metadata import stable_metadata
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass
@@ -28,29 +23,7 @@ class Block:
 current_block: ContextVar[Block | None] = ContextVar("idemmail_scope", default=None)
 
 
-class Scope(AbstractContextManager[Any]):
-    """A context manager that also decorates a function, sync or async."""
-
-    def __call__(self, function: F) -> F:
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError(
-                f"A generator runs after its call: use `with {type(self).__name__}()` in it."
-            )
-
-        @functools.wraps(function)
-        def scoped(*args: Any, **kwargs: Any) -> Any:
-            with self:
-                return function(*args, **kwargs)
-
-        @functools.wraps(function)
-        async def scoped_async(*args: Any, **kwargs: Any) -> Any:
-            with self:
-                return await function(*args, **kwargs)
-
-        return cast(F, scoped_async if inspect.iscoroutinefunction(function) else scoped)
-
-
-class idempotency_scope(Scope):
+class idempotency_scope(DecoratingContext):
     """Give all mail that is sent inside a key derived from this metadata.
 
     Works as a context manager or a decorator. Nested scopes add to the outer one's metadata.

@@ -37,6 +37,10 @@ ANYMAIL_ATTRIBUTES = (
     "track_clicks",
     "track_opens",
 )
+OWN_ATTRIBUTES = (
+    *("idempotency_key", "idempotency_metadata", "idempotency_ttl", "about"),
+    *("send_immediately", "send_by", "send_priority", "send_through"),
+)
 _FORM = ("content_subtype", "encoding", "mixed_subtype", "alternative_subtype")
 _NOT_EXTRAS = frozenset(
     {
@@ -44,7 +48,8 @@ _NOT_EXTRAS = frozenset(
         *ANYMAIL_ATTRIBUTES,
         *("subject", "body", "from_email", "to", "cc", "bcc", "reply_to", "extra_headers"),
         *("alternatives", "attachments", "connection", "message", "anymail_status"),
-        *("idempotency_key", "idempotency_metadata", "idemmail_status", "send_immediately"),
+        *("idempotency_key", "idempotency_metadata", "idempotency_ttl"),
+        *("idemmail_status", "send_immediately"),
     }
 )
 _SCALARS = (str, int, float, bool, type(None))
@@ -140,13 +145,18 @@ def serialise(part: Message) -> Mime:
     return Mime.of(buffer.getvalue())
 
 
+def is_unset(value: Any) -> bool:
+    """Anymail's "not given"."""
+    return isinstance(value, type) and value.__name__ == "UNSET"
+
+
 def _capture_extras(message: EmailMessage, content: Content, all_attributes: bool) -> None:
     names = [name for name in ANYMAIL_ATTRIBUTES if hasattr(message, name)]
     if all_attributes:
         names += [name for name in vars(message) if name not in _NOT_EXTRAS and name[0] != "_"]
     for name in names:
         value = getattr(message, name)
-        if isinstance(value, type) and value.__name__ == "UNSET":  # Anymail's "not given".
+        if is_unset(value):
             continue
         try:
             content.extras[name] = freeze(value)

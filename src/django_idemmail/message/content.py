@@ -85,6 +85,8 @@ class Content:
     """Attributes that steer Django's MIME builder, such as `content_subtype` and `encoding`."""
     extras: dict[str, Any] = field(default_factory=dict)
     """Attributes meant for the service, such as Anymail's `template_id`."""
+    through: list[str] = field(default_factory=list)
+    """The services that it may go through; all if empty."""
     mime: bytes | None = None
     """Only for a sealed message: the bytes that it built for itself."""
 

@@ -1,13 +1,15 @@
-from typing import Any
+from typing import Any, Self
 
 from django.db import models
 from django.db.models import Exists, OuterRef, Q
 from django.utils.translation import gettext_lazy as _
 
 from django_idemmail import clock
+from django_idemmail.message.addresses import mailbox
 from django_idemmail.models.fields import (
     DeadlineField,
     FilledIndex,
+    QueueIndex,
     SparseIndex,
     TextIndex,
     new_id,
@@ -43,10 +45,45 @@ class Delivery(models.TextChoices):
     COMPLAINED = "complained", _("Complained")
 
 
+class Priority(models.TextChoices):
+    """The most urgent first."""
+
+    HIGH = "high", _("High")
+    NORMAL = "normal", _("Normal")
+    LOW = "low", _("Low")
+
+    @classmethod
+    def for_batch(cls, size: int) -> str:
+        """So that one email passes a newsletter."""
+        return str(cls.LOW if size > 20 else cls.NORMAL)
+
+
 class Source(models.TextChoices):
     BACKEND = "backend", _("Django")
     EMAILIT = "emailit", _("API (Emailit protocol)")
     FRONTMAIL = "frontmail", _("API (Frontmail protocol)")
+
+
+def about_text(instance: models.Model) -> str:
+    """A proxy stands for the same row, so its concrete model is named."""
+    model: Any = instance._meta.concrete_model
+    return storable(f"{model._meta.label_lower}:{instance.pk}"[:INDEXED_TEXT_LENGTH])
+
+
+class EmailQuerySet(models.QuerySet["Email"]):
+    def about(self, instance: models.Model) -> Self:
+        """Mail whose `about` was this object."""
+        if instance.pk is None:
+            raise ValueError(f"This {type(instance).__name__} has not been saved.")
+        return self.filter(about=about_text(instance))
+
+    def to(self, address: str) -> Self:
+        """Mail to, cc or bcc this address, in any letter case and with or without a name."""
+        box = search_form(mailbox(address.strip()))
+        first = Email.objects.filter(recipient=box).values("pk")
+        further = FurtherRecipient.objects.filter(address=box).values("email_id")
+        # With OR between the two, databases read every row.
+        return self.filter(pk__in=first.union(further, all=True))
 
 
 class Email(models.Model):
@@ -78,18 +115,25 @@ class Email(models.Model):
     # A stored Content, less its large parts. Defer it wherever it is not needed.
     content = models.BinaryField(null=True)
     size = models.PositiveBigIntegerField(_("size"), default=0)
+    # Its content holds a secret for the service, so is erased as soon as the email is finished.
+    has_credentials = models.BooleanField(null=True, editable=False)
     content_expires_at = DeadlineField(_("content kept until"), null=True, blank=True)
 
     # Only for mail that the API took. History outlives API keys and templates, so no references.
     api_key_id = models.UUIDField(null=True, blank=True, editable=False)
     template_id = models.UUIDField(null=True, blank=True, editable=False)
+
     meta = models.JSONField(_("metadata"), null=True, blank=True)
+    # "app.model:pk". History outlives the object, which may also be in another database.
+    about = models.CharField(_("about"), max_length=INDEXED_TEXT_LENGTH, null=True, blank=True)  # noqa: DJ001
 
     # The key is described here too, because history outlives keys.
     key_digest = models.UUIDField(null=True, blank=True, editable=False)
     key_kind = models.CharField(_("kind of key"), max_length=8, choices=KeyKind, blank=True)
     key_label = models.TextField(_("key"), blank=True)
-    # [[digest, kind], ...] that an email written inside a transaction has yet to claim.
+    # Seconds that its keys live, if not as the settings say.
+    key_ttl = models.FloatField(null=True, blank=True, editable=False)
+    # [[digest, kind, visitor], ...] that an email written in a transaction has yet to claim.
     unclaimed_keys = models.JSONField(null=True, blank=True, editable=False)
     envelope_hash = models.CharField(max_length=32, blank=True, editable=False)
     content_hash = models.CharField(max_length=32, blank=True, editable=False)
@@ -103,6 +147,10 @@ class Email(models.Model):
     due_at = DeadlineField(_("due"), null=True, blank=True)
     # When a task that an earlier task left behind will come for it.
     next_task_at = DeadlineField(null=True, blank=True, editable=False)
+    priority = models.CharField(
+        _("priority"), max_length=6, choices=Priority, default="normal", db_default="normal"
+    )
+    send_by = DeadlineField(_("send by"), null=True, blank=True)
     service = models.CharField(_("service"), max_length=160, blank=True)
     provider_id = models.TextField(_("id at the service"), blank=True)
     attempts = models.PositiveIntegerField(_("attempts"), default=0)
@@ -120,6 +168,8 @@ class Email(models.Model):
     doubted_at = models.DateTimeField(_("in doubt since"), null=True, blank=True)
     sent_at = models.DateTimeField(_("sent"), null=True, blank=True)
     finished_at = models.DateTimeField(_("finished"), null=True, blank=True)
+
+    objects = EmailQuerySet.as_manager()
 
     class Meta:
         verbose_name = _("email")
@@ -139,6 +189,8 @@ class Email(models.Model):
             models.Index(fields=["message_id"], name="idemmail_email_message_id"),
             SparseIndex(fields=["key_digest"], name="idemmail_email_key"),
             SparseIndex(fields=["due_at"], name="idemmail_email_due"),
+            QueueIndex(fields=["priority", "due_at"], name="idemmail_email_queue"),
+            SparseIndex(fields=["about"], name="idemmail_email_about"),
             SparseIndex(fields=["workspace", "created_at"], name="idemmail_email_workspace"),
             SparseIndex(fields=["original"], name="idemmail_email_original"),
             SparseIndex(fields=["repeated_at"], name="idemmail_email_repeated"),
@@ -197,6 +249,23 @@ class FurtherRecipient(models.Model):
 
     def __str__(self) -> str:
         return self.address
+
+
+class Tag(models.Model):
+    """One of an email's `tags`."""
+
+    email = reference("Email", related_name="tags")
+    name = models.CharField(max_length=INDEXED_TEXT_LENGTH)
+
+    class Meta:
+        default_permissions = ()
+        indexes = [
+            models.Index(fields=["email"], name="idemmail_tag_email"),
+            models.Index(fields=["name"], name="idemmail_tag_name"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
 
 
 def foreign_relations() -> list[Any]:

@@ -20,6 +20,7 @@ class Event(models.Model):
         HELD = "held", _("Held until the service is back")
         LAPSED = "lapsed", _("The sending process vanished")
         TAKEN_OVER = "taken_over", _("Taken over by a retry")
+        REDIRECTED = "redirected", _("Redirected")
         RESENT = "resent", _("Resent")
         MARKED_SENT = "marked_sent", _("Marked as sent")
         NOT_SENT = "not_sent", _("Closed as not sent")

@@ -51,10 +51,12 @@ class DeadlineField(models.DateTimeField):
 class SparseIndex(models.Index):
     """Leaves out rows whose first column is NULL, where the database can, to keep writes cheap."""
 
+    sparse_column = 0
+
     def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
         condition = None
         if schema_editor.connection.features.supports_partial_indexes:
-            condition = models.Q(**{f"{self.fields[0]}__isnull": False})
+            condition = models.Q(**{f"{self.fields[self.sparse_column]}__isnull": False})
         index = models.Index(fields=self.fields, name=self.name, condition=condition)
         return index.create_sql(model, schema_editor, using, **kwargs)
 
@@ -79,3 +81,9 @@ class TextIndex(FilledIndex):
         if vendor == "mysql":
             statement.parts["columns"] = f"{statement.parts['columns']}(100)"
         return statement
+
+
+class QueueIndex(SparseIndex):
+    """The same by its last column."""
+
+    sparse_column = -1

@@ -30,6 +30,9 @@ class IdempotencyKey(models.Model):
     # Of the request that an API key answered, or of the visitor who caused a content key.
     request_hash = models.CharField(max_length=32, blank=True, editable=False)
     response = models.BinaryField(null=True)
+    # Only for a key with a life of its own, which may outlast its email: what a repeat is told.
+    outcome = models.CharField(max_length=9, null=True, editable=False)  # noqa: DJ001
+    envelope_hash = models.CharField(max_length=32, null=True, editable=False)  # noqa: DJ001
     created_at = models.DateTimeField(_("created"), default=clock.now)
     # When the lock lapses or the key expires. NULL while its email is on its way.
     expires_at = DeadlineField(_("expires"), null=True, blank=True)

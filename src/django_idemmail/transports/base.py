@@ -18,6 +18,7 @@ from django_idemmail.keys.explicit import explicit_key, fitted
 from django_idemmail.message.capture import capture
 from django_idemmail.message.content import Content
 from django_idemmail.transports.attempt import Attempt, Envelope, Outcome
+from django_idemmail.transports.redirect import redirected
 from django_idemmail.transports.retry import Retries
 
 logger = logging.getLogger("django_idemmail")
@@ -128,9 +129,9 @@ class TransportBackend(Transport, BaseEmailBackend):
         return len(envelopes) - len(failures)
 
     def _envelope(self, message: EmailMessage) -> Envelope:
-        snapshot = capture(message)
+        content = capture(message)
         key = fitted(explicit_key(message) or str(uuid4()))
-        envelope = Envelope(snapshot, key, snapshot.mailboxes())
+        envelope = redirected(Envelope(content, key, content.mailboxes()))
         envelope.validate()
         self.prepare(envelope)
         return envelope

@@ -10,6 +10,7 @@ from django.views.decorators.debug import sensitive_variables
 
 from django_idemmail.exceptions import ConfigurationError, DeliveryError, UnsupportedMessage
 from django_idemmail.keys import explicit
+from django_idemmail.transports import redirect
 from django_idemmail.transports.attempt import Envelope, Fault, Outcome
 from django_idemmail.transports.http.backend import Complaint, HTTPTransport, as_text
 from django_idemmail.transports.http.fields import Attachment, Fields, refuse
@@ -80,8 +81,8 @@ class EmailBackend(HTTPTransport):
                 "Frontmail sends templates only. Set the message's template_id, or name a "
                 "pass-through template in the option 'template_id'."
             )
-        if fields.headers:
-            raise refuse(f"the header {next(iter(fields.headers))}")
+        for name in fields.headers.keys() - {redirect.HEADER}:  # History has what that one says.
+            raise refuse(f"the header {name}")
         for name in (extra := given.get("esp_extra", {})):
             if name not in _ESP_EXTRA:
                 raise refuse(f"{name!r} in esp_extra")

@@ -31,7 +31,7 @@ class MessageBody(fields.Body):
     template_id = fields.Line(help_text="A template's id or alias.")
     template_params = fields.Object(required=False)
     attachments = fields.Items(child=UploadBody(), required=False, max_length=MOST_ATTACHMENTS)
-    service_id = fields.Line(required=False, help_text="Only the site's first service.")
+    service_id = fields.Line(required=False, help_text="One of the site's services.")
     locale = fields.Line(required=False, help_text="Falls back to the template's one language.")
     idempotency_key = fields.Line(required=False)
 
@@ -91,8 +91,8 @@ class SendViewSet(FrontmailViewSet):
     def _outgoing(self, message: dict[str, Any]) -> Outgoing:
         data = fields.validated(MessageBody, message)
         template = self.composer.template(data["template_id"])
-        if service := data.get("service_id"):
-            self.composer.check_service(service.removeprefix("svc_"))
+        if service := data.get("service_id", "").removeprefix("svc_"):
+            self.composer.check_service(service)
         filled = self.composer.fill(template.parts, data.get("template_params", {}))
         if not filled.to:
             raise ApiError(Cause.INVALID_RECIPIENT, "The template has no `to`.")
@@ -115,6 +115,7 @@ class SendViewSet(FrontmailViewSet):
                 reply_to=filled.reply_to,
             ),
             template_id=template.pk,
+            through=[service] if service else (),
         )
 
 

@@ -1,0 +1,25 @@
+from django.db import migrations
+
+import django_idemmail.models.fields
+from django_idemmail.migrations._operations import AddIndexWithoutLock
+
+
+class Migration(migrations.Migration):
+    atomic = False
+
+    dependencies = [("django_idemmail", "0009_controls")]
+
+    operations = [
+        AddIndexWithoutLock(
+            model_name="email",
+            index=django_idemmail.models.fields.QueueIndex(
+                fields=["priority", "due_at"], name="idemmail_email_queue"
+            ),
+        ),
+        AddIndexWithoutLock(
+            model_name="email",
+            index=django_idemmail.models.fields.SparseIndex(
+                fields=["about"], name="idemmail_email_about"
+            ),
+        ),
+    ]
