@@ -1,10 +1,11 @@
 """No send ends the caller's transaction, breaks it or deadlocks with it."""
 
+import resource
 import time
 
 import pytest
 from django.contrib.auth.models import Group
-from django.db import transaction
+from django.db import connection, transaction
 
 from django_idemmail.models import Email, IdempotencyKey, Workspace
 from tests.host.support import (
@@ -15,6 +16,7 @@ from tests.host.support import (
     in_threads,
     on,
     orders,
+    sql,
 )
 from tests.support.mail import send
 
@@ -142,3 +144,25 @@ def test_a_send_does_not_wait_for_rows_that_its_caller_has_locked(site, smtp, co
     site.run(scenario, locked, deadline=30)
     assert (smtp.subjects, Group.objects.count()) == (orders(2), 1)
     assert_history(sent=2)
+
+
+def test_one_transaction_holds_20000_sends(site, configure):
+    def scenario():
+        def megabytes():
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+        before, locks = megabytes(), 0
+        with transaction.atomic():
+            for number in range(20_000):
+                send(f"Order {number}", key=f"order-{number}")
+            if connection.vendor == "postgresql":
+                [(locks,)] = sql("SELECT count(*) FROM pg_locks WHERE pid = pg_backend_pid()")
+        return locks, megabytes() - before
+
+    configure(DELIVERY="worker")
+    site.database["OPTIONS"] = connection.settings_dict["OPTIONS"]
+    locks, growth = site.run(scenario, deadline=300)
+    assert locks < 100
+    assert growth < 300
+    assert history() == {"queued": 20_000}
+    assert send("Order 19999", key="order-19999").replayed
