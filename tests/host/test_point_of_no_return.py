@@ -80,7 +80,7 @@ def test_an_exception_is_raised_as_it_is_and_frees_the_key(patient, interrupt, s
 
 @pytest.mark.parametrize("stage", ["CONNECT", "AUTH"])
 def test_an_exception_while_another_backend_opens(patient, configure, interrupt, stage):
-    configure(SERVICES=[smtp_service(patient, backend=DJANGO_SMTP, timeout=5, **LOGIN)])
+    configure(SERVICES=[smtp_service(patient, backend=DJANGO_SMTP, timeout=1, **LOGIN)])
     patient.fail(stage, before=interrupt(error := SoftTimeLimitExceeded()))
     with pytest.raises(SoftTimeLimitExceeded) as raised:
         send()
