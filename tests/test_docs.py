@@ -4,11 +4,12 @@ from datetime import date
 
 import pytest
 
+import django_idemmail
 from django_idemmail.conf import Config, config
 from django_idemmail.exceptions import DeliveryUnknown
 from django_idemmail.signals import email_unknown
 from tests.support.documents import code_blocks, run_examples
-from tests.support.mail import message
+from tests.support.mail import deliver, message
 from tests.support.processes import ROOT
 
 pytestmark = pytest.mark.django_db
@@ -47,6 +48,19 @@ def test_the_settings_page_is_valid_and_complete(override):
     assert config().rate_limit.limit == 600
     documented = re.findall(r"^\| `([A-Z_]+)` ", (ROOT / "docs/settings.md").read_text(), re.M)
     assert sorted(documented) == sorted(field.name.upper() for field in fields(Config))
+
+
+def test_the_moving_page(smtp, configure, travel, admin_user, django_user_model):
+    examples = run_examples("docs/moving.md")
+    configure(**examples["IDEMMAIL"])
+    paid = django_user_model.objects.create(email="paid@example.com")
+    examples["remind"](admin_user)
+    assert django_idemmail.cancel(examples["remind"](paid))
+    deliver()
+    assert smtp.received == []
+    travel(25 * 3600)
+    deliver()
+    assert [one.recipients for one in smtp.received] == [[admin_user.email]]
 
 
 def test_the_testing_page(mailoutbox):

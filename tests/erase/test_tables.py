@@ -9,6 +9,7 @@ from django.http import HttpResponse
 from django.urls import reverse
 from rest_framework.decorators import api_view
 
+from django_idemmail import FOREVER, lookup
 from django_idemmail.api import idempotent
 from django_idemmail.exceptions import IdempotencyConflict
 from django_idemmail.message.mentions import ERASED
@@ -90,6 +91,24 @@ def test_other_peoples_rows_stay_as_they_are(smtp, configure, admin_user):
     before = list(every_cell())
     erase()
     assert list(every_cell()) == before
+
+
+@pytest.mark.parametrize("ttl", [None, FOREVER])
+@pytest.mark.parametrize("key", [f"welcome:{ANN}", f"welcome-{ANN}"])
+def test_what_the_caller_said_about_her_mail_goes(smtp, travel, admin_user, key, ttl):
+    def welcome():
+        return send(key=key, idempotency_ttl=ttl, about=admin_user, tags=["diagnosis", ANN])
+
+    welcome()
+    erase()
+    assert places() == places("diagnosis", "auth.user") == set()
+    if ttl:
+        travel(90 * 86400)
+        call_command("purge_idempotency_keys", verbosity=0)
+        assert not Email.objects.exists()
+    assert welcome().replayed
+    assert lookup(key).status == "sent"
+    assert len(smtp.received) == 1
 
 
 def test_a_key_that_joins_words_to_the_address(smtp):

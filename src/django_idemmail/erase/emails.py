@@ -14,7 +14,7 @@ from django_idemmail.erase.tables import Table, admin_log
 from django_idemmail.message.content import Content
 from django_idemmail.message.mentions import Mentions
 from django_idemmail.message.redact import Redaction, keep_place
-from django_idemmail.models import Email, Event, FurtherRecipient, IdempotencyKey
+from django_idemmail.models import Email, Event, FurtherRecipient, IdempotencyKey, Tag
 
 PERSONAL = ("subject", "addresses", "recipient", "meta", "about", "refused")
 """Emptied in mail that was for this person alone."""
@@ -94,6 +94,7 @@ class Emails(Table):
             values["token"] = None  # A late answer would bring the address back.
         if (
             still_wanted
+            and email.content is not None  # A move that finishes it may have erased it.
             and original
             and redaction
             and (redaction.complete or not email.finished_at)
@@ -158,5 +159,6 @@ class Emails(Table):
             values["recipient"] = others[0]
             return
         values.update({name: Email._meta.get_field(name).get_default() for name in PERSONAL})  # type: ignore[union-attr]
+        self.db.rows(Tag).filter(email_id=email.pk).delete()
         for log in admin_log(self.mentions):  # It calls an email by its subject.
             log.rows().filter(object_id=str(email.pk)).update(object_repr=str(email.pk))
