@@ -5,20 +5,24 @@ import hmac
 import json
 import random
 import time
+from functools import partial
 from statistics import median
 
+from django.core.management import call_command
 from django.db import connection
 from django.test import RequestFactory, override_settings
 from django.test.utils import CaptureQueriesContext
 
-from benchmarks.harness.history import fill_ours
+from benchmarks.harness.history import CUSTOMERS, fill_ours
+from benchmarks.harness.measure import interleave
 from benchmarks.harness.report import Comparison, Table, duration
+from benchmarks.harness.suite import scratch_database
 from django_idemmail.models import Email
 from django_idemmail.tracking.emailit import webhook
 from django_idemmail.tracking.events import TrackingEvent
 from django_idemmail.tracking.recording import record
 
-FEW, SAMPLE = 1000, 200
+FEW, ROUNDS, EVENTS_IN_A_ROUND = 1000, 21, 11
 # "As fast", within the noise between two runs.
 SAME = 1.25
 SECRET = "whsec_benchmark"
@@ -32,12 +36,21 @@ WAYS = {
 
 def run(quick):
     many = 100_000 if quick else 1_000_000
-    fill_ours(FEW, days_ago=30)
-    few = _each_way(_sample(FEW))
-    fill_ours(many - FEW)
-    table = Comparison(f"Recording one event beside {many:,} emails")
-    for way, seconds in _each_way(_sample(many)).items():
-        table.costs(way, seconds, f"ours with {FEW:,}", few[way], at_most=SAME)
+    large = connection.settings_dict["NAME"]
+    small = f"{large}_few"
+    fill_ours(many)
+    samples = {large: _sample(many)}
+    _use(small)
+    with scratch_database():
+        call_command("migrate", verbosity=0, skip_checks=True)
+        fill_ours(FEW)
+        samples[small] = _sample(FEW)
+        table = Comparison(f"Recording one event beside {many:,} emails")
+        for way in WAYS:
+            rounds = {name: partial(_round, name, way, emails) for name, emails in samples.items()}
+            seconds = interleave(rounds, ROUNDS)
+            table.costs(way, seconds[large], f"ours with {FEW:,}", seconds[small], at_most=SAME)
+    _use(large)
 
     table = Table("Emailit's webhook", "Emails", "Events", "Queries", "Time")
     for status in ("sent", "unknown"):
@@ -46,25 +59,30 @@ def run(quick):
             table.row(status, len(chosen), *_post(chosen))
 
 
+def _use(name):
+    connection.close()
+    connection.settings_dict["NAME"] = name
+
+
 def _sample(count):
     """Spread over the history, so that their rows are not neighbours."""
-    numbers = random.Random(count).sample(range(min(count - 1, 200_000)), SAMPLE * len(WAYS))
-    addresses = [f"customer{number}@example.com" for number in numbers]
-    emails = Email.objects.filter(recipient__in=addresses, status="sent").defer("content")
-    return list({email.recipient: email for email in emails}.values())
+    numbers = random.Random(count).sample(range(min(count, CUSTOMERS)), FEW)
+    emails = Email.objects.filter(recipient__in=[f"customer{n}@example.com" for n in numbers])
+    sent = [email for email in emails.defer("content") if email.status == "sent"]
+    return random.Random(count).sample(sent, len(WAYS) * ROUNDS * EVENTS_IN_A_ROUND)
 
 
-def _each_way(emails):
-    """The median of each. They take turns."""
-    figures = {way: [] for way in WAYS}
-    for number, email in enumerate(emails):
-        way = list(WAYS)[number % len(WAYS)]
+def _round(database, way, emails):
+    """The median, so that the new connection's first query does not count."""
+    _use(database)
+    figures = []
+    for email in (emails.pop() for _ in range(EVENTS_IN_A_ROUND)):
         event = TrackingEvent(outcome="delivered", recipient=email.recipient, **WAYS[way](email))
         started = time.perf_counter()
         (match,) = record([event])
-        figures[way].append(time.perf_counter() - started)
+        figures.append(time.perf_counter() - started)
         assert match == (None if way == "About other mail" else email)
-    return {way: median(seconds) for way, seconds in figures.items()}
+    return median(figures)
 
 
 def _post(emails):

@@ -114,7 +114,8 @@ class EmailAdmin(CopyingPage):
             (badge(*timeline.outcome(one.outcome)), cut(one.recipient, 40), cut(one.reason, 80))
             for one in reports[:_REPORTS_LISTED]
         )
-        line = '<div class="idem-report">{} {} <span class="idem-quiet">{}</span></div>'
+        who = "{0} {1} " if more else ""
+        line = f'<div class="idem-report">{who}<div class="idem-quiet">{{2}}</div></div>'
         return format_html("{}{}", shown, format_html_join("", line, lines))
 
     @admin.display(description=_("key"))

@@ -116,15 +116,16 @@ def _proof(email: Email, found: Iterable[Report]) -> Report | None:
 def _confirm(db: Database, proofs: Mapping[Email, Report]) -> None:
     steps = []
     for email, proof in proofs.items():
-        row = db.rows(Email).filter(pk=email.pk)
         if stale := (email.refused or {}).keys() & set(email.pending or ()):
             refused = {to: reply for to, reply in (email.refused or {}).items() if to not in stale}
-            row.update(refused=refused or None)
-        if email.content_expires_at and clock.since(email.content_expires_at) >= 0:
-            row.update(content=None)  # Or it would get a new lease.
+            db.rows(Email).filter(pk=email.pk).update(refused=refused or None)
         step = Event(email_id=email.pk, kind=Event.Kind.CONFIRMED, detail=proof.reporter)
         step.service = email.service
         steps.append(step)
+    expired = [
+        e.pk for e in proofs if e.content_expires_at and clock.since(e.content_expires_at) > 0
+    ]
+    db.rows(Email).filter(pk__in=expired).update(content=None)  # Or it would get a new lease.
     # Dated by the attempt, so that it is not taken for a sign that the service is up now.
     sent_at = sql.Statement("COALESCE(sent_at, doubted_at, created_at)")
     values: dict[str, Any] = {"sent_at": sent_at, "doubted_at": None, "pending": None}

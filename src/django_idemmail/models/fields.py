@@ -78,9 +78,7 @@ class TextIndex(FilledIndex):
         vendor = schema_editor.connection.vendor
         using = " USING hash" if vendor == "postgresql" else using
         statement = super().create_sql(model, schema_editor, using, **kwargs)
-        if vendor == "mysql":
-            statement.parts["columns"] = f"{statement.parts['columns']}(100)"
-        return statement
+        return f"{str(statement).removesuffix(')')}(100))" if vendor == "mysql" else statement
 
 
 class QueueIndex(SparseIndex):
