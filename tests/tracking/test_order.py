@@ -14,7 +14,7 @@ from django_idemmail.models import Email, Suppression
 from example_project.smtp_server import DROP
 from tests.delivery.support import Gate
 from tests.providers.server import drop
-from tests.support.mail import deliver, message
+from tests.support.mail import deliver, message, smtp_service
 from tests.support.processes import wait_until
 from tests.tracking.support import ANN, BOB, fresh, meanwhile, outcomes, sent, steps, suppressed
 
@@ -102,6 +102,19 @@ def test_an_early_report_stops_the_retries_of_this_very_call(server, smtp, confi
     server.answer(lambda handler: (report_on_the_only_email("accepted")(), drop(handler)))
     assert message().send() == 1
     assert (Email.objects.get().status, len(server.requests), heard) == ("sent", 1, ["sent"])
+
+
+@pytest.mark.parametrize("by", ["caller", "worker"])
+def test_a_report_stops_a_retry_that_has_already_begun(smtp, configure, travel, heard, by):
+    keyed = smtp_service(smtp) | {"KEY_HEADER": "Resend-Idempotency-Key"}
+    configure(SERVICES=[keyed], RETRY={"retries": int(by == "caller"), "base_delay": 0.001})
+    smtp.lose_reply()
+    smtp.fail("DATA")
+    smtp.fail("DATA", before=report_on_the_only_email("accepted"))
+    email = sent()
+    travel(3600)
+    deliver()
+    assert (fresh(email).status, len(smtp.received), heard) == ("sent", 1, ["sent"])
 
 
 def test_an_early_event_about_other_mail_is_dropped(smtp):

@@ -87,6 +87,8 @@ def move(
     if only_if and only_if.get("token") and "token" not in values:
         # While the token holds, the status says enough. The owner may also repeat a lost write.
         condition = with_status_sql(*transition.sources, to)
+        if to is not State.SENT:  # A report leaves the token, and SENT has PARTLY_SENT's status.
+            condition += f" AND NOT ({in_states_sql(State.SENT)})"
     emails = [email, *along]
     ids = [one.pk for one in emails]
     write = sql.update(connection, Email, values, condition, id=ids, **(only_if or {}))
