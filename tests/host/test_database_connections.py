@@ -62,6 +62,17 @@ class TestWithNoSecondConnection:
     def _one_connection(self, site, limit):
         {"role": site.use_role, "pgbouncer": site.use_pgbouncer}[limit](1)
 
+    def test_guessed_mail_goes_once_and_is_recorded_later(self, site, smtp):
+        def scenario():
+            with transaction.atomic():
+                Group.objects.create(name="Ours")
+                replayed = [send().replayed, send().replayed]
+            return [*replayed, send().replayed]
+
+        assert site.run(scenario, deadline=30) == [False, True, True]
+        assert (smtp.subjects, Group.objects.count()) == (["Receipt"], 1)
+        assert_history(sent=1)
+
     def test_named_mail_that_cannot_wait_is_refused_and_its_key_is_free(self, site, smtp):
         def scenario():
             with transaction.atomic():
