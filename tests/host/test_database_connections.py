@@ -179,7 +179,7 @@ def test_a_process_has_one_extra_connection_and_closes_it_when_idle(site, smtp):
     assert_history(sent=8)
 
 
-@on("default")
+@on("default", "pool")
 @pytest.mark.parametrize("atomic", [False, True], ids=["autocommit", "atomic"])
 def test_children_share_no_connection_with_the_process_that_forked(site, smtp, atomic):
     def scenario(atomic):
