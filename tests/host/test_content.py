@@ -73,8 +73,9 @@ def test_any_text_that_django_sends_leaves_the_transaction_whole(smtp, text):
         pytest.param("CHARACTER SET utf8mb3", {}, marks=only("mysql")),
         pytest.param("CHARACTER SET utf8mb3", {"charset": "utf8mb3"}, marks=only("mysql")),
         pytest.param("CHARACTER SET latin1", {}, marks=only("mysql")),
+        pytest.param("ENCODING LATIN1 LOCALE 'C' TEMPLATE template0", {}, marks=only("postgresql")),
     ],
-    ids=["utf8mb3", "utf8mb3-connection", "latin1"],
+    ids=["utf8mb3", "utf8mb3-connection", "latin1", "postgresql-latin1"],
 )
 def test_a_database_that_cannot_hold_an_emoji(site, smtp, character_set, options):
     def scenario():
