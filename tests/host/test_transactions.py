@@ -38,7 +38,7 @@ def test_four_threads_send_the_same_emails(site, smtp, named):
     assert_history(sent=40)
 
 
-@on("default", "wal", "repeatable-read", "immediate")
+@on(*ISOLATIONS, "immediate")
 @pytest.mark.parametrize("named", [False, True], ids=["guessed", "named"])
 def test_four_transactions_write_their_own_rows_and_send_the_same_emails(site, smtp, named):
     def scenario(named):
