@@ -61,6 +61,15 @@ def test_a_batch_waits_once(silent, configure, connections):
     assert history() == {"failed": 50}
 
 
+def test_the_mail_of_one_commit_waits_once(silent):
+    with transaction.atomic():
+        for number in range(20):
+            send(f"Order {number}", key=f"order-{number}")
+    assert 1 <= silent.connections <= CONNECTIONS
+    assert set(history()) <= {"held", "queued"}
+    assert history().total() == 20
+
+
 @pytest.mark.host
 def test_other_processes_go_straight_to_the_backup(site, silent, smtp, configure):
     def scenario(number):
