@@ -61,6 +61,13 @@ def test_a_batch_waits_once(silent, configure, connections):
     assert history() == {"failed": 50}
 
 
+def test_a_batch_waits_once_and_goes_by_the_backup(silent, smtp, configure):
+    configure(SERVICES=with_backup(silent, smtp))
+    assert mail.connection().send_messages(batch(20)) == 20
+    assert 1 <= silent.connections <= CONNECTIONS
+    assert sorted(smtp.subjects) == orders(20)
+
+
 def test_the_mail_of_one_commit_waits_once(silent):
     with transaction.atomic():
         for number in range(20):
