@@ -8,7 +8,9 @@ from django.apps import apps
 from django.conf import settings
 from django.core.management import call_command
 from django.db import connection, transaction
-from django.test import override_settings
+from django.http import HttpResponse
+from django.test import Client, override_settings
+from django.urls import path
 
 from django_idemmail.models import Email
 from tests.host.support import history, only, sql
@@ -81,6 +83,34 @@ def test_each_tenant_has_its_own_keys_and_history(site, smtp, shared):
     use_tenants(site, shared=shared, per_tenant=True)
     assert site.run(scenario, shared) == [[{"sent": 16}] * 2, {}]
     assert Counter(Counter(smtp.subjects).values()) == {2: 16}
+
+
+async def async_view(request):
+    send()
+    send()
+    return HttpResponse()
+
+
+urlpatterns = [path("", async_view)]
+
+
+def test_a_tenants_async_view_is_recorded_in_its_schema(site, smtp):
+    def scenario():
+        create_tenants()
+        for name in TENANTS:
+            tenant = apps.get_model(settings.TENANT_MODEL).objects.get(schema_name=name)
+            tenant.domains.create(domain=name)
+            assert Client().get("/", headers={"Host": name}).status_code == 200
+        return histories({"sent": 1})
+
+    use_tenants(site, shared=False, per_tenant=True)
+    site.settings.update(
+        ROOT_URLCONF=__name__,
+        ALLOWED_HOSTS=TENANTS,
+        MIDDLEWARE=["django_tenants.middleware.main.TenantMainMiddleware"],
+    )
+    assert site.run(scenario) == [{"sent": 1}] * 2
+    assert smtp.subjects == ["Receipt"] * 2
 
 
 def test_tenants_that_share_the_app_get_a_workspace_each(site, smtp):
