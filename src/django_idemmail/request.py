@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from django.apps import apps
 from django.conf import settings
 from django.core.signals import request_finished, request_started
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models.signals import post_save
 
 from django_idemmail import private
@@ -20,6 +21,7 @@ class Request:
     cookies: str
     authorization: str
     thread: int
+    connection: Any
     new_password: str = ""
     """The hash of a password that it has changed."""
     afterwards: dict[Callable[[list[Any]], None], list[Any]] = field(default_factory=dict)
@@ -40,6 +42,11 @@ def current() -> Request | None:
 def owns_this_thread() -> bool:
     """Whether Django will look after this thread's connections when a request ends."""
     return (request := current()) is not None and request.thread == threading.get_ident()
+
+
+def tenants_connection() -> Any:
+    """That of the request's own thread, where middleware chooses a tenant for async views too."""
+    return (request := current()) and request.connection
 
 
 def after_response(work: Callable[[list[Any]], None], items: Sequence[Any]) -> None:
@@ -68,7 +75,8 @@ def _started(environ: Any = None, scope: Any = None, **kwargs: Any) -> None:
         values = [value for key, value in (scope or {}).get("headers", ()) if key == name.encode()]
         return b"; ".join(values).decode("latin-1")
 
-    request = Request(header("cookie"), header("authorization"), threading.get_ident())
+    own = connections[DEFAULT_DB_ALIAS]
+    request = Request(header("cookie"), header("authorization"), threading.get_ident(), own)
     _in_context.set(request)
     _by_handler[_handler()] = request
 
@@ -76,6 +84,7 @@ def _started(environ: Any = None, scope: Any = None, **kwargs: Any) -> None:
 def _finished(**kwargs: Any) -> None:
     if request := current():
         request.over, request.cookies, request.authorization = True, "", ""
+        request.connection = None
         while request.afterwards:
             work, items = request.afterwards.popitem()
             work(items)

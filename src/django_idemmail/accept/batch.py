@@ -16,7 +16,7 @@ from django_idemmail.accept import anymail, committed, error_mail, intake, works
 from django_idemmail.accept.memory import Memory
 from django_idemmail.accept.message import OutgoingMessage
 from django_idemmail.conf import config
-from django_idemmail.database import AnswerLost, Busy, Database
+from django_idemmail.database import AnswerLost, Busy, Database, backlog
 from django_idemmail.database.connection import SecondConnection
 from django_idemmail.delivery import claims, nesting, repeats, reports
 from django_idemmail.delivery.claims import Holder
@@ -51,7 +51,7 @@ class Batch:
         self._db = Database()
         if on_event_loop and self._db.connection.vendor != "sqlite":
             # The requests that hold the pool's connections are frozen until this call returns.
-            self._db = SecondConnection(self._db)
+            self._db = SecondConnection(self._db, like=request.tenants_connection())
         self._outside = self._db.outside_transaction()
         self._memory = Memory(self._db)
         self._gathered: list[OutgoingMessage] = []
@@ -63,6 +63,8 @@ class Batch:
     @sensitive_variables()
     def send(self, messages: Sequence[EmailMessage]) -> None:
         self._size = len(messages)
+        if not self._db.in_transaction and self._outside is self._db:
+            backlog.flush()
         with ExitStack() as stack:
             if not request.owns_this_thread():
                 stack.enter_context(self._db.borrowed())

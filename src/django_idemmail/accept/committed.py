@@ -13,7 +13,7 @@ from django_idemmail.accept import intake
 from django_idemmail.accept.message import OutgoingMessage
 from django_idemmail.database import Database
 from django_idemmail.database.connection import SecondConnection
-from django_idemmail.delivery import handoff, repeats, reports
+from django_idemmail.delivery import handoff, nesting, repeats, reports
 from django_idemmail.delivery.claims import Holder
 from django_idemmail.delivery.states import State
 from django_idemmail.delivery.transitions import Transition, move
@@ -79,7 +79,7 @@ class Handover:
     def finish(self, kind: object, error: BaseException | None, traceback: object) -> None:
         # A caller who is being stopped has no time to deliver. The queue keeps the emails.
         if (self._queued or self._neglected) and (self._db.in_transaction or not error):
-            self._db.after_commit(self._start)
+            self._db.after_commit(nesting.with_the_rest_of_its_commit(self._start))
 
     def _start(self) -> None:
         db = self._db

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from django.db import InterfaceError, OperationalError, transaction
+from django.db import InterfaceError, OperationalError, connections, transaction
 
-from django_idemmail.database import recorder
+from django_idemmail.database import isolation, recorder
 
 logger = logging.getLogger("django_idemmail")
 
@@ -50,15 +50,19 @@ def add(place: recorder.Place, work: Callable[[], object]) -> None:
 
 def flush() -> None:
     """Write what can be written now. Never raises."""
-    if not _state.writes or time.monotonic() < _state.rest_until:
-        return
-    if not _state.flushing.acquire(timeout=recorder.LONGEST_WAIT):
+    if not _state.writes or not _state.flushing.acquire(timeout=2 * recorder.LONGEST_WAIT):
         return
     try:
         while ready := _ready():
             writes = list(ready.values())
             try:
-                recorder.call(writes[0].place, partial(_write_each, writes), writes=True)
+                if own := _idle_connection_to(writes[0].place):
+                    with isolation.atomic(own):
+                        _write_each(writes)
+                elif time.monotonic() < _state.rest_until:
+                    return
+                else:
+                    recorder.call(writes[0].place, partial(_write_each, writes), writes=True)
             except (OperationalError, InterfaceError):
                 _state.rest_until = time.monotonic() + _RETRY_INTERVAL / 2
                 return
@@ -69,6 +73,15 @@ def flush() -> None:
                     _state.writes.pop(name, None)
     finally:
         _state.flushing.release()
+
+
+def _idle_connection_to(place: recorder.Place) -> Any:
+    """This thread's, if it will do. The server may allow no second one while that stays open."""
+    own = connections[place.caller.alias]
+    # On SQLite it would wait for other writers far longer than the second one does.
+    idle = own.vendor != "sqlite" and own.connection is not None and own.get_autocommit()
+    same = idle and any(recorder.Place.of(own, ask=ask) == place for ask in (False, True))
+    return own if same else None
 
 
 def _ready() -> dict[object, _Write]:

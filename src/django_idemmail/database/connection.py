@@ -10,7 +10,7 @@ from django.db import Error, OperationalError, connections, router, transaction
 from django.db.models import Model, QuerySet
 
 from django_idemmail import private
-from django_idemmail.database import backlog, errors, recorder
+from django_idemmail.database import backlog, errors, isolation, pools, recorder
 from django_idemmail.models import Email
 
 logger = logging.getLogger("django_idemmail")
@@ -43,9 +43,8 @@ class Database:
 
     @property
     def isolation(self) -> str:
-        """The level that the project asks for, in lower case."""
-        level = getattr(self.connection, "isolation_level", None) or "read committed"
-        return str(getattr(level, "name", level)).lower().replace("_", " ")
+        """The level of the project's transactions, in lower case."""
+        return isolation.of_transactions(self.connection)
 
     @property
     def _is_shared(self) -> bool:
@@ -62,7 +61,7 @@ class Database:
         return model._default_manager.using(self.alias)
 
     def atomic(self, *, savepoint: bool = True) -> AbstractContextManager[Any]:
-        return transaction.atomic(using=self.alias, savepoint=savepoint)
+        return isolation.atomic(self.connection, savepoint=savepoint)
 
     def on_commit(self, callback: Callable[[], object]) -> None:
         """For work that is inside an `atomic()` of ours."""
@@ -108,9 +107,16 @@ class Database:
                 errors.raise_if_locked(error)
                 raise
         # A pooled connection goes back at once, so that none waits on a mail server.
-        from_pool = connection.connection is None and getattr(connection, "pool", None)
+        from_pool = pools.will_lend(connection)
+
+        def at_the_usual_level() -> T:
+            if not isolation.statements_are_strict(connection):
+                return work()
+            with self.atomic():
+                return work()
+
         try:
-            return errors.repeat(connection, work, patience)
+            return errors.repeat(connection, at_the_usual_level, patience)
         finally:
             if from_pool:
                 connection.close()
@@ -131,10 +137,11 @@ class Database:
 class SecondConnection(Database):
     """Runs work on the recorder's thread. Raises `Busy` sooner than wait for that."""
 
-    def __init__(self, caller: Database) -> None:
+    def __init__(self, caller: Database, like: Any = None) -> None:
+        """It writes where the connection `like` would, which is the caller's unless given."""
         super().__init__(caller.alias)
         self.caller = caller
-        self._callers_connection = caller.connection
+        self._callers_connection = like if like and like.alias == self.alias else caller.connection
         self._late = False
 
     @property
@@ -151,7 +158,7 @@ class SecondConnection(Database):
             self.run(work)
         except OperationalError:
             backlog.add(self._place, work)
-            if self.connection.vendor == "sqlite":
+            if self.caller.in_transaction:
                 self.caller.after_commit(backlog.flush)
 
     def _run(self, work: Callable[[], T], *, writes: bool, patience: float = 0) -> T:

@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
-from django.db import Error, InterfaceError, OperationalError, connections, transaction
+from django.db import Error, InterfaceError, OperationalError, connections
 
 from django_idemmail.conf import config
+from django_idemmail.database import isolation
 from django_idemmail.database.errors import AnswerLost, Busy, repeat
 from django_idemmail.models import Email
 
@@ -163,9 +164,10 @@ class _Recorder:
         def work() -> Any:
             if place.search_path and self._default_path is None:
                 self._default_path = _current_schema(connection)
-            if not call.writes and place.search_path in (None, self._default_path):
+            usual = not isolation.statements_are_strict(connection)
+            if usual and not call.writes and place.search_path in (None, self._default_path):
                 return call.work()
-            with transaction.atomic(using=alias):
+            with isolation.atomic(connection):
                 take_write_lock(connection)
                 result = call.work()
                 call.commit()

@@ -3,6 +3,7 @@
 Compiling them with the ORM each time would cost more than running them.
 """
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
@@ -16,6 +17,7 @@ from django.db.models import Model
 
 # Within SQLite's 999 parameters, and far within any MySQL server's max_allowed_packet.
 _PARAMS_PER_INSERT, _BYTES_PER_INSERT = 900, 1024 * 1024
+_CODECS = {"UTF8": None, "SQL_ASCII": None, "LATIN1": "latin-1"}
 _MYSQL_BAD_CHARACTER = 1366
 _BEYOND_UTF8MB3, _BEYOND_ASCII = re.compile("[\U00010000-\U0010ffff]"), re.compile("[^\0-\x7f]")
 
@@ -37,7 +39,22 @@ def adapt(connection: Any, model: type[Model], column: str, value: Any) -> Any:
     # What every email is made of, and PostgreSQL's drivers take as it is.
     if connection.vendor == "postgresql" and (kind is UUID or (kind is datetime and value.tzinfo)):
         return value
+    # Who has yet to get an email must not change.
+    if kind in (list, dict) and column != "pending" and (codec := _narrow_codec(connection)):
+        value = json.loads(_narrowed(json.dumps(value, ensure_ascii=False), codec))
     return _fields(model)[column].get_db_prep_save(value, connection)
+
+
+def _narrow_codec(connection: Any) -> str | None:
+    """Known beforehand on PostgreSQL, where a failed statement would end the transaction."""
+    if connection.vendor != "postgresql" or connection.connection is None:
+        return None
+    encoding = connection.connection.info.parameter_status("server_encoding")
+    return _CODECS.get(encoding, "ascii")
+
+
+def _narrowed(value: Any, codec: str) -> Any:
+    return value.encode(codec, "replace").decode(codec) if isinstance(value, str) else value
 
 
 def marks(count: int) -> str:
@@ -45,9 +62,11 @@ def marks(count: int) -> str:
 
 
 def execute(connection: Any, statement: Statement) -> int:
-    """Count the rows written. Characters that a MySQL column cannot hold are replaced."""
+    """Count the rows written. Characters that a column cannot hold are replaced."""
     sql, params = statement
     with connection.cursor() as cursor:
+        if codec := _narrow_codec(connection):
+            params = [_narrowed(one, codec) for one in params]
         for unfit in (_BEYOND_UTF8MB3, _BEYOND_ASCII):
             try:
                 cursor.execute(sql, params)

@@ -1,6 +1,7 @@
 """Mail that is sent while other mail is: by a signal receiver, or by a log handler."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +17,23 @@ class Call:
 
 
 _current: ContextVar[Call | None] = ContextVar("idemmail_call", default=None)
+_thread = threading.local()  # A transaction is a thread's, whatever context it is used in.
+
+
+def with_the_rest_of_its_commit(hook: Callable[[], None]) -> Callable[[], None]:
+    """Each send in a transaction has its own commit hook. Together they count as one call."""
+    call = vars(_thread).setdefault("next_commit", Call(0, {}))
+
+    def run() -> None:
+        if getattr(_thread, "next_commit", None) is call:
+            del _thread.next_commit
+        token = _current.set(_current.get() or call)
+        try:
+            hook()
+        finally:
+            _current.reset(token)
+
+    return run
 
 
 @contextmanager

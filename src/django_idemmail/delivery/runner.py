@@ -5,6 +5,7 @@ import itertools
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
@@ -69,7 +70,8 @@ class Runner:
         """Each job that has not concluded, and its step under way."""
         self._waiting: list[tuple[float, int, Job]] = []
         self._order = itertools.count()
-        self._answers = self._threads = 0
+        self._answers: Counter[Service] = Counter()
+        self._threads = 0
         self._to_do: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._done: SimpleQueue[_Step] = SimpleQueue()
         self._to_write: list[Job] = []
@@ -211,7 +213,8 @@ class Runner:
 
     @sensitive_variables()
     def _run(self, job: Job, work: Callable[[], Any], *, leaving: bool) -> None:
-        step = self._open[job] = _Step(job, leaving, self._in_flight > 1, self._answers, Future())
+        answers = self._answers[job.service]
+        step = self._open[job] = _Step(job, leaving, self._in_flight > 1, answers, Future())
 
         def perform() -> None:
             try:
@@ -280,7 +283,7 @@ class Runner:
         delay = job.record(self.outages.weigh(job, outcome))
         if not job.is_error_mail:
             log_refusals(job.email.pk, outcome)
-        self._answers += not job.found_outage
+        self._answers[job.service] += not job.found_outage
         if delay is not None and not (job.found_outage and self.outages.ends_retries(job)):
             return self._wait(job, delay)
         self.outages.report(job.service, job.outcome if job.found_outage else None)
@@ -293,7 +296,7 @@ class Runner:
         if step.leaving or outcome.verdict is not Verdict.UNREACHABLE:
             return False
         if outcome.timed_out:  # A full server may leave a connection waiting, and serve the rest.
-            return self._answers > step.answers_before
+            return self._answers[step.job.service] > step.answers_before
         explained = isinstance(outcome.error, ProviderError) or self.outages.is_down(
             step.job.service
         )
