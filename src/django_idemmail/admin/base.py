@@ -78,7 +78,7 @@ class BaseAdmin(ModelAdmin):
         return search.find_in(rows, term, self.search_fields)
 
     def url(self, model: type[Model], page: str = "changelist", *args: object, **query: Any) -> str:
-        name = f"admin:django_idemmail_{model._meta.model_name}_{page}"
+        name = f"admin:{model._meta.app_label}_{model._meta.model_name}_{page}"
         url = reverse(name, args=args, current_app=self.admin_site.name)
         return f"{url}?{urlencode(query)}" if query else url
 

@@ -1,11 +1,15 @@
 """The page of one email, and the URLs that serve its content."""
 
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
+from django.apps import apps
+from django.contrib.admin.exceptions import NotRegistered
+from django.contrib.admin.utils import quote
 from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
-from django.urls import URLPattern
+from django.urls import NoReverseMatch, URLPattern
 from django.utils.translation import gettext as _
 from django.views.decorators.debug import sensitive_variables
 
@@ -16,7 +20,7 @@ from django_idemmail.admin.content import Preview, Unreadable
 from django_idemmail.admin.history import HistoryAdmin
 from django_idemmail.database import Database
 from django_idemmail.delivery import decisions, storage
-from django_idemmail.models import Email, IdempotencyKey, Workspace
+from django_idemmail.models import Email, IdempotencyKey, Tag, Workspace
 
 _RELATED_LISTED = 20
 _TEXT_SHOWN = 100_000
@@ -45,12 +49,22 @@ class EmailPage(HistoryAdmin):
             subtitle=None,
             email=email,
             meta=sorted((email.meta or {}).items()),
+            tags=Database().rows(Tag).filter(email=email).order_by("pk"),
+            about_url=email.about and self._object_page(request, email.about),
             time_format=cells.time_format(),
             **self._about_delivery(request, email),
             **self._about_key(request, email),
             **self._about_content(request, email),
         )
         return super().render_change_form(request, context, *args, **kw)
+
+    def _object_page(self, request: HttpRequest, about: str) -> str | None:
+        label, _colon, pk = about.partition(":")
+        with suppress(LookupError, ValueError, NotRegistered, NoReverseMatch):
+            model = apps.get_model(label)
+            if self.admin_site.get_model_admin(model).has_view_permission(request):
+                return self.url(model, "change", quote(pk))
+        return None
 
     def _about_delivery(self, request: HttpRequest, email: Email) -> dict[str, Any]:
         db = Database()
@@ -80,7 +94,12 @@ class EmailPage(HistoryAdmin):
         may_release = permitted(request, "view_idempotencykey") and permitted(
             request, "release_idempotencykey"
         )
-        return {"key": key, "can_release_key": may_release and key and key["releasable"]}
+        never = key and cells.is_never(key["expires_at"])
+        return {
+            "key": key,
+            "never_expires": never,
+            "can_release_key": may_release and key and key["releasable"],
+        }
 
     def _about_content(self, request: HttpRequest, email: Email) -> dict[str, Any]:
         if not self.has_content_permission(request, email):

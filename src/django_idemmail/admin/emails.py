@@ -49,11 +49,14 @@ class EmailAdmin(CopyingPage):
         filters.TimeFilter,
         filters.WorkspaceFilter,
         filters.ServiceFilter,
+        filters.PriorityFilter,
+        filters.TagFilter,
+        filters.AboutFilter,
         filters.EmailKindFilter,
         filters.RepeatedFilter,
     ]
     ordering = ["-created_at"]
-    search_help_text = _("Recipient, subject, key, id or metadata")
+    search_help_text = _("Recipient, subject, key, id, tag or metadata")
     decisions = EMAIL_ACTIONS
     actions = [action.for_selection() for action in decisions]
     version_field = "queued_at"

@@ -1,5 +1,6 @@
 """List filters. None reads its choices from the history, which may be millions of rows."""
 
+from collections import Counter
 from datetime import date
 from typing import Any
 
@@ -12,11 +13,12 @@ from django.utils.translation import gettext_lazy as _
 
 from django_idemmail import clock, monitoring
 from django_idemmail.database import Database
-from django_idemmail.models import Delivery, KeyKind, Status, Workspace
+from django_idemmail.models import Delivery, KeyKind, Priority, Status, Tag, Workspace
 
 Choices = list[tuple[str, Any]]
 NONE = "none"
 _WORKSPACES_LISTED = 50
+_TAGS_READ, _TAGS_LISTED = 1000, 20
 
 
 class Filter(SimpleListFilter):
@@ -119,6 +121,42 @@ class ServiceFilter(Filter):
     def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
         names = [*monitoring.service_names(), *filter(None, [self.value()])]
         return [(name, name) for name in dict.fromkeys(names)]
+
+
+class PriorityFilter(Filter):
+    title = _("priority")
+    parameter_name = "priority"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
+        return list(Priority.choices)
+
+
+class TagFilter(Filter):
+    """Lists the commonest tags of recent mail. An email's page links to each of its own."""
+
+    title = _("tag")
+    parameter_name = "tag"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
+        recent = Database().rows(Tag).order_by("-pk").values_list("name", flat=True)[:_TAGS_READ]
+        names = {name for name, _uses in Counter(recent).most_common(_TAGS_LISTED)}
+        return [(name, name) for name in sorted(filter(None, {*names, self.value()}))]
+
+    def has_output(self) -> bool:
+        return bool(self.lookup_choices)
+
+    def condition(self, value: str) -> Q:
+        return Q(pk__in=Database().rows(Tag).filter(name=value).values("email_id"))
+
+
+class AboutFilter(Filter):
+    """Shown once a link has chosen an object."""
+
+    title = _("object")
+    parameter_name = "about"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
+        return [(chosen, chosen)] if (chosen := self.value()) else []
 
 
 class KindFilter(Filter):

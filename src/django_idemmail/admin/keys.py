@@ -2,9 +2,10 @@ from typing import Any
 from uuid import UUID
 
 from django.contrib import admin, messages
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponseRedirect
 from django.utils.html import format_html
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from django_idemmail import clock
@@ -49,7 +50,8 @@ class IdempotencyKeyAdmin(HistoryAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[IdempotencyKey]:
         keys = super().get_queryset(request).defer("response")
-        return keys.annotate(answered=Q(response__isnull=False))
+        in_history = Exists(Email.objects.filter(pk=OuterRef("email_id")))
+        return keys.annotate(answered=Q(response__isnull=False), in_history=in_history)
 
     def find(self, rows: QuerySet[Any], term: Term) -> search.Found:
         return search.find_keys(rows, term)
@@ -89,7 +91,11 @@ class IdempotencyKeyAdmin(HistoryAdmin):
         return badge(Status.QUEUED, _("Under way"))
 
     @admin.display(description=_("email"))
-    def held_for(self, key: IdempotencyKey) -> str:
+    def held_for(self, key: Any) -> str:
+        if key.outcome and not key.in_history:
+            return gettext("%(status)s; purged from history") % {
+                "status": Status(key.outcome).label
+            }
         if key.email_id is None:
             return self.get_empty_value_display()
         url = self.url(Email, "change", key.email_id)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils.translation import gettext as _
 
 from django_idemmail import clock
@@ -18,7 +18,7 @@ from django_idemmail.conf import config
 from django_idemmail.database import Database
 from django_idemmail.keys.derive import Key
 from django_idemmail.message.addresses import mailbox
-from django_idemmail.models import Email, FurtherRecipient, IdempotencyKey, Status, Workspace
+from django_idemmail.models import Email, FurtherRecipient, IdempotencyKey, Status, Tag, Workspace
 from django_idemmail.models.email import search_form
 
 # The text of an email. A column may hold text or JSON.
@@ -28,6 +28,7 @@ TEXT_COLUMNS = (
     "addresses",
     "key_label",
     "meta",
+    "about",
     "provider_id",
 )
 # No index finds part of a word, so a quick search reads only this many emails for it.
@@ -115,7 +116,7 @@ class _EmailSearch:
         self.emails, self.term, self.keys = emails, term, _Keys()
         # Longest first: it is likely the rarest, and the others are then seldom tried.
         words = sorted(term.words, key=lambda word: (word.isalpha(), -len(word)))
-        self.every_word = Q(*(holding(word, TEXT_COLUMNS) | _with_id(word) for word in words))
+        self.every_word = Q(*(_in_text(word) | _with_id(word) for word in words))
 
     def run(self) -> Found:
         term = self.term
@@ -134,6 +135,7 @@ class _EmailSearch:
         message_ids = spellings | {f"<{one}>" for one in spellings}
         match = Q(key_digest__in=self.keys.digests(*spellings)) | Q(message_id__in=message_ids)
         match |= Q(provider_id__in=spellings) & ~Q(provider_id="")  # As in its index.
+        match |= Q(about__in=spellings)
         if not self.term.addresses and len(ids_in(*words)) == len(words):
             match |= _with_id(*words)
         return match
@@ -158,7 +160,8 @@ class _EmailSearch:
         # One word may be a key, whose search must be quick. Several are worth the wait.
         if not horizon or (len(term.words) > 1 and not word_index.exists()):
             return Found(self._rows(self.every_word), term)
-        rows = self._rows(Q(created_at__gt=horizon[0]) & self.every_word)
+        tagged = Q(pk__in=Database().rows(Tag).filter(name__in=term.spellings).values("email_id"))
+        rows = self._rows(Q(created_at__gt=horizon[0]) & self.every_word, tagged)
         limit = _("Mail from before %(time)s was not searched for this text.")
         # Words that fill many pages with recent mail would bring most of the history.
         if word_index.exists() and not rows[_FEW:].exists():
@@ -185,6 +188,11 @@ class _EmailSearch:
             few = list(ids[: _FEW + 1])
             found |= Q(pk__in=few) if len(few) <= _FEW else match
         return self.emails.filter(found)
+
+
+def _in_text(word: str) -> Q:
+    tags = Tag.objects.filter(holding(word, ["name"]), email=OuterRef("pk"))
+    return holding(word, TEXT_COLUMNS) | Q(Exists(tags))
 
 
 def _with_id(*words: str) -> Q:

@@ -39,11 +39,4 @@ class Migration(migrations.Migration):
             model_name="email",
             index=models.Index(fields=["service", "created_at"], name="idemmail_email_service"),
         ),
-        AddIndexWithoutLock(
-            model_name="email",
-            index=models.Index(
-                fields=["key_kind", "workspace", "differing_repeats"],
-                name="idemmail_email_filters",
-            ),
-        ),
     ]

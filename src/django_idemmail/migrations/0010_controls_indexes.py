@@ -1,4 +1,4 @@
-from django.db import migrations
+from django.db import migrations, models
 
 import django_idemmail.models.fields
 from django_idemmail.migrations._operations import AddIndexWithoutLock
@@ -20,6 +20,13 @@ class Migration(migrations.Migration):
             model_name="email",
             index=django_idemmail.models.fields.SparseIndex(
                 fields=["about"], name="idemmail_email_about"
+            ),
+        ),
+        AddIndexWithoutLock(
+            model_name="email",
+            index=models.Index(
+                fields=["key_kind", "workspace", "differing_repeats", "priority"],
+                name="idemmail_email_filters",
             ),
         ),
     ]

@@ -200,7 +200,7 @@ class Email(models.Model):
             models.Index(fields=["service", "created_at"], name="idemmail_email_service"),
             # For the admin's other filters. Its values repeat, so it is small enough to read whole.
             models.Index(
-                fields=["key_kind", "workspace", "differing_repeats"],
+                fields=["key_kind", "workspace", "differing_repeats", "priority"],
                 name="idemmail_email_filters",
             ),
         ]
