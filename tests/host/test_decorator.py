@@ -128,7 +128,7 @@ def test_the_retry_runs_when_the_process_was_killed(site):
 
 
 @only("postgresql", "mysql")
-@on("default", "repeatable-read", "pgbouncer")
+@on(*ISOLATIONS, "pgbouncer")
 def test_a_twin_is_turned_away_while_the_first_runs(site):
     def scenario():
         twins = []
