@@ -11,6 +11,7 @@ from django.core.management.color import no_style
 from django.db import connection, transaction
 
 from benchmarks.harness.messages import HTML, TEXT, receipt
+from django_idemmail import FOREVER
 from django_idemmail.clock import DAY
 from django_idemmail.message.capture import capture
 from django_idemmail.models import Email, Event, FurtherRecipient, IdempotencyKey
@@ -136,6 +137,23 @@ def fill_ours(count=1_000_000, *, days=30, days_ago=0, all_keys=False):
         email_id=series.email_id(),
         created_at=series.at(),
         expires_at=series.at(DAY),
+    )
+
+
+def fill_lasting_keys(count):
+    """Keys that never expire, whose emails have long been purged."""
+    series = _Series(count, 3000, 31)
+    series.insert(
+        IdempotencyKey,
+        id=series.digest(),
+        kind="'explicit'",
+        label=_join("'welcome:'", "n"),
+        token=series.digest(),
+        email_id=series.email_id(),
+        outcome="'sent'",
+        envelope_hash=series.hash(),
+        created_at=series.at(),
+        expires_at=series.at(FOREVER.total_seconds()),
     )
 
 

@@ -107,7 +107,9 @@ class ViewKey:
     def _lock(self) -> Holder | None:
         if not self._db.in_transaction or self._turn_twins_away():
             return claims.claim(self._db, [self._claim])[0]
-        if holder := self._holder():  # The twin may itself be only a replay.
+        # The twin may itself be only a replay. At MySQL's SERIALIZABLE, a look would wait for it.
+        waits = self._db.connection.vendor == "mysql" and self._db.isolation == "serializable"
+        if not waits and (holder := self._holder()):
             return holder
         raise IdempotencyInProgress
 
