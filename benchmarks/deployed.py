@@ -19,7 +19,7 @@ DATABASES = ["postgresql", "mariadb"]
 _NAMED = {"build": keyed_receipt, "atomic": True}
 _CASES = [
     ("Warm", OURS, {}, 2.3),
-    ("Warm, in a request that uses no database", OURS, {"queries": False}, None),
+    ("Warm, in a request that uses no database", OURS, {"queries": False}, 2.3),
     ("Warm, a guessed key in `atomic()`", OURS, {"atomic": True}, 2.3),
     ("Warm, a named key in `atomic()`", OURS, _NAMED, 1.9),
     ("Cold", OURS, {"cold": True}, 1.4),

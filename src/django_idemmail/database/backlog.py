@@ -62,7 +62,7 @@ def flush() -> None:
                 elif time.monotonic() < _state.rest_until:
                     return
                 else:
-                    recorder.call(writes[0].place, partial(_write_each, writes), writes=True)
+                    recorder.call(writes[0].place, partial(_write_each, writes), undoable=True)
             except (OperationalError, InterfaceError):
                 _state.rest_until = time.monotonic() + _RETRY_INTERVAL / 2
                 return

@@ -155,7 +155,7 @@ class SecondConnection(Database):
 
     def run_eventually(self, work: Callable[[], object], *, patience: float = 0) -> None:
         try:
-            self.run(work)
+            self.run(work, patience=patience)
         except OperationalError:
             backlog.add(self._place, work)
             if self.caller.in_transaction:
@@ -166,8 +166,10 @@ class SecondConnection(Database):
             raise errors.Busy("SQLite has one writer, and this thread's transaction is open.")
         if self._late:  # One wait for each caller, not for each step.
             raise errors.Busy(recorder.LATE)
+        # Work that is worth patience is welcome late too, so needs no transaction to undo it.
+        undoable = writes and not (patience and self._callers_connection.vendor != "sqlite")
         try:
-            return recorder.call(self._place, work, writes=writes)
+            return recorder.call(self._place, work, undoable=undoable)
         except errors.Busy:
             self._late = True
             raise

@@ -81,8 +81,8 @@ class Place:
 
 
 class _Call:
-    def __init__(self, place: Place | None, work: Callable[[], Any], writes: bool) -> None:
-        self.place, self.work, self.writes = place, work, writes
+    def __init__(self, place: Place | None, work: Callable[[], Any], undoable: bool) -> None:
+        self.place, self.work, self.undoable = place, work, undoable
         self.result: Any = None
         self.error: BaseException | None = None
         self.done = threading.Event()
@@ -165,7 +165,7 @@ class _Recorder:
             if place.search_path and self._default_path is None:
                 self._default_path = _current_schema(connection)
             usual = not isolation.statements_are_strict(connection)
-            if usual and not call.writes and place.search_path in (None, self._default_path):
+            if usual and not call.undoable and place.search_path in (None, self._default_path):
                 return call.work()
             with isolation.atomic(connection):
                 take_write_lock(connection)
@@ -181,12 +181,12 @@ def start() -> None:
     _recorder.start()
 
 
-def call(place: Place | None, work: Callable[[], T], *, writes: bool) -> T:
+def call(place: Place | None, work: Callable[[], T], *, undoable: bool) -> T:
     """Have `work` done on the second connection. A long write may go on while it gets further."""
     if (current := _recorder.current) and time.monotonic() - current.active_at > LONGEST_WAIT:
         raise Busy(LATE)
     start()
-    _recorder.calls.put(call := _Call(place, work, writes))
+    _recorder.calls.put(call := _Call(place, work, undoable))
     try:
         while (left := call.active_at + LONGEST_WAIT - time.monotonic()) > 0:
             if call.done.wait(left):
@@ -211,7 +211,7 @@ _inherited: list[_Recorder] = []
 def _before_fork() -> None:
     if _recorder.connection:
         with suppress(Error):
-            call(None, _recorder.disconnect, writes=False)
+            call(None, _recorder.disconnect, undoable=False)
 
 
 def _after_fork() -> None:

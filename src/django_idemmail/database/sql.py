@@ -114,14 +114,24 @@ def _chunks(rows: list[Model], most: int) -> Iterator[list[Model]]:
 
 def insert_unless(connection: Any, obstacle: Statement, rows: Sequence[Model]) -> bool:
     """On PostgreSQL, in one round trip: insert all the rows, unless a query finds any."""
-    inserts, params = [], list(obstacle.params)
+    gate = Statement(f"SELECT WHERE NOT EXISTS ({obstacle.sql})", obstacle.params)
+    return _insert_if(connection, gate, rows)
+
+
+def execute_and_insert(connection: Any, write: Statement, rows: Sequence[Model]) -> bool:
+    """On PostgreSQL, in one round trip: insert the rows if `write` finds its one row."""
+    return _insert_if(connection, Statement(f"{write.sql} RETURNING 1", write.params), rows)
+
+
+def _insert_if(connection: Any, gate: Statement, rows: Sequence[Model]) -> bool:
+    inserts, params = [], list(gate.params)
     for row in rows:
         columns, values = _columns_and_params(connection, [row])
         target = f"{row._meta.db_table} ({', '.join(columns)})"
-        inserts.append(f"INSERT INTO {target} SELECT {marks(len(columns))} FROM free")
+        inserts.append(f"INSERT INTO {target} SELECT {marks(len(columns))} FROM gate")
         params += values
     earlier = "".join(f", row_{number} AS ({sql})" for number, sql in enumerate(inserts[:-1]))
-    sql = f"WITH free AS (SELECT WHERE NOT EXISTS ({obstacle.sql})){earlier} {inserts[-1]}"
+    sql = f"WITH gate AS ({gate.sql}){earlier} {inserts[-1]}"
     return bool(execute(connection, Statement(sql, params)))
 
 

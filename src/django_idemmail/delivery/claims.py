@@ -3,7 +3,7 @@
 The database is the only authority, and the key table's primary key picks the winner.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -136,17 +136,30 @@ def claim(db: Database, claims: Sequence[Claim]) -> list[Holder | None]:
 
 def _insert_if_free(db: Database, claim: Claim) -> bool:
     """The usual case, with no look first. On PostgreSQL it is one round trip."""
-    connection, digests = db.connection, [key.digest for key in claim.keys]
+    connection = db.connection
     keys = [claim.row_for(key) for key in claim.keys]
     if not keys or len(keys) + len(claim.rows) > _ROWS_IN_ONE_STATEMENT:
         return False
     if connection.vendor == "postgresql":
-        taken = sql.Statement(f"SELECT FROM {_KEYS} WHERE id IN ({sql.marks(len(keys))})", digests)
-        return sql.insert_unless(connection, taken, [*claim.rows, *keys])
+        return sql.insert_unless(connection, _any_stored(claim), [*claim.rows, *keys])
     with suppress(IntegrityError), db.atomic():
         sql.insert(connection, sorted(keys, key=lambda row: row.pk))
         sql.insert(connection, claim.rows)
         return True
+    return False
+
+
+def _any_stored(claim: Claim) -> sql.Statement:
+    digests = [key.digest for key in claim.keys]
+    return sql.Statement(f"SELECT FROM {_KEYS} WHERE id IN ({sql.marks(len(digests))})", digests)
+
+
+def claim_if_free(db: Database, claim: Claim, move: Callable[..., bool]) -> bool:
+    """On PostgreSQL, in one round trip: move a stored email, and give it keys that nobody has."""
+    if db.connection.vendor != "postgresql" or db.connection.in_atomic_block:
+        return False
+    with suppress(IntegrityError):
+        return move(unless=_any_stored(claim), events=list(map(claim.row_for, claim.keys)))
     return False
 
 

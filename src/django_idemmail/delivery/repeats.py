@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from uuid import UUID
 
 from django.db import Error
@@ -84,10 +85,14 @@ def claim_committed(db: Database, email: Email) -> SendResult | None:
         return None
     mine, state = {"token": email.token}, State.SCHEDULED if email.scheduled_at else State.QUEUED
 
+    take = partial(move, db, email, Transition.CLAIM_KEYS, state, only_if=mine, unclaimed_keys=None)
+
     def claim() -> Holder | None:
+        if claims.claim_if_free(db, Claim(keys, email), take):
+            return None
         with db.atomic():
             # If another owner has the email by now, the point of no return will say so.
-            if not move(db, email, Transition.CLAIM_KEYS, state, only_if=mine, unclaimed_keys=None):
+            if not take():
                 return None
             (holder,) = claims.claim(db, [Claim(keys, email)])
             if holder and holder.email_id != email.pk:

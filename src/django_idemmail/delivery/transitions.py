@@ -78,7 +78,8 @@ def move(
     """Move one email, and update the instance. False if it was not in a state for that.
 
     `only_if` gives columns that must be as the mover saw them; for an owner, the token. `unless`
-    is a query that must find nothing. Emails `along` are locked, and are `alike`.
+    is a query that must find nothing. `events` are rows to add with it.
+    Emails `along` are locked, and are `alike`.
     """
     to = to or transition.targets[0]
     assert to in transition.targets, f"{transition} does not lead to {to}."
@@ -104,6 +105,8 @@ def move(
         moved = bool(sql.execute(connection, write))
     elif keys and connection.vendor == "postgresql" and not (events or frees_parts):
         moved = sql.execute_both(connection, write, keys)
+    elif transition is Transition.CLAIM_KEYS and connection.vendor == "postgresql" and not keys:
+        moved = sql.execute_and_insert(connection, write, events)
     else:
         with db.atomic(savepoint=False):
             if moved := bool(sql.execute(connection, write)):
