@@ -34,6 +34,7 @@ def test_no_other_module_uses_a_private_name():
         and not node.attr.startswith("__")
         and node.attr not in DOCUMENTED | NOT_DJANGOS
         and not (isinstance(node.value, ast.Name) and node.value.id in ("self", "cls"))
+        and ast.unparse(node.value) != "super()"
     }
     assert found == set()
 

@@ -59,7 +59,7 @@ def test_a_blank_email_is_refused_and_costs_nothing(api, parts):
     assert (api.credits, Email.objects.count()) == (1, 0)
 
 
-def test_a_service_that_would_not_be_used_cannot_be_asked_for(api, smtp, configure):
+def test_service_id_chooses_one_of_the_services(api, smtp, configure):
     configure(SERVICES=[smtp_service(smtp, "main"), smtp_service(smtp, "backup")])
     assert refusal(api.send_parcel(service_id="svc_1")) == (404, "service_not_found")
     assert api.send_parcel(service_id="svc_backup").status_code == 202
@@ -67,7 +67,7 @@ def test_a_service_that_would_not_be_used_cannot_be_asked_for(api, smtp, configu
     sent = api.send_parcel(service_id="svc_main").json()
     path = f"/v1/messages/{sent['message_id']}?token="
     assert api.get(path + sent["status_token"]).json()["service_id"] == "svc_main"
-    assert (api.get(path + "st_1").status_code, len(smtp.received)) == (404, 1)
+    assert (api.get(path + "st_1").status_code, len(smtp.received)) == (404, 2)
 
 
 def test_a_full_batch_is_sent_once_in_few_statements(

@@ -33,7 +33,8 @@ FORMAT_2 = (
     b'"attachments": [{"@": "attachment", "filename": "a.bin", "content": {"bytes": 3}, '
     b'"mimetype": "application/octet-stream"}], "form": {"dict": [["encoding", "utf-8"]]}, '
     b'"extras": {"dict": [["send_at", {"datetime": "2027-01-03 00:00:00+00:00"}], '
-    b'["metadata", {"dict": [["sum", {"decimal": "1.50"}]]}]]}, "mime": null}\n\x00\n\xff'
+    b'["metadata", {"dict": [["sum", {"decimal": "1.50"}]]}]]}, "through": [], '
+    b'"mime": null}\n\x00\n\xff'
 )
 
 

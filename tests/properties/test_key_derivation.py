@@ -147,7 +147,7 @@ def test_an_inline_image_counts_but_its_generated_id_does_not(first, second, ima
 
 @given(st.text("aAzZ09-_ .é\n٣", max_size=4) | st.integers(250, 260).map("k".__mul__))
 def test_an_explicit_key_is_taken_as_it_is_or_refused(given_key):
-    if 1 <= len(given_key) <= 256 and set(given_key) <= set("aAzZ09-_k"):
+    if 1 <= len(given_key) <= 256 and "\n" not in given_key:
         assert explicit.validate(given_key) == given_key
         other_case = Key.explicit(given_key.swapcase(), None).digest
         assert (key({}, key=given_key) == other_case) == (given_key == given_key.swapcase())

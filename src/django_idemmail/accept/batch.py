@@ -74,7 +74,7 @@ class Batch:
             # Mail with credentials of its own says nothing of the project's service.
             shared = None if self.route.ad_hoc else self._outside
             self._outages = Outages(shared, attended=True, given_up=call.given_up)
-            self._outages.suppressed.expect(to for one in messages for to in one.recipients())
+            self._outages.suppressed.expect(_addressees(messages))
             parallel = len(messages) > 1 and self.route.services[0].supports.threads
             self._runner = stack.enter_context(
                 Runner(self._outside, self._outages, parallel=parallel)
@@ -321,6 +321,12 @@ class Batch:
             contested, self._contested = self._contested, []
             for one in contested:
                 self._submit([one])
+
+
+def _addressees(messages: Sequence[EmailMessage]) -> Iterator[str]:
+    """From their fields: a `recipients()` that raises must not fail another message."""
+    lists = (getattr(one, role, None) for one in messages for role in ("to", "cc", "bcc"))
+    return (address for given in lists if isinstance(given, list | tuple) for address in given)
 
 
 def _status_of(db: Database, pk: UUID) -> str:

@@ -80,7 +80,7 @@ def _lock(
     with db.atomic() if skip_locked else nullcontext():
         for lane in lanes:
             room = max(most - len(rows), most // _ROUNDS)  # No priority is ever starved.
-            rows += _within_budget(lane.values_list(*_Due._fields)[:room])
+            rows += _within_budget(lane.values_list(*_Due.__annotations__)[:room])
         if ids := [row.pk for row in rows if row.status != Status.SENDING]:
             # Locked rows need no second check, which could cost a pass over the whole queue.
             waiting = db.rows(Email) if skip_locked else due.exclude(status=Status.SENDING)
@@ -91,7 +91,7 @@ def _lock(
 
 def _within_budget(rows: "QuerySet[Email, tuple[UUID, str, int, datetime]]") -> Iterator[_Due]:
     total = 0
-    for row in map(_Due._make, rows):
-        yield row
+    for values in rows:
+        yield (row := _Due(*values))
         if (total := total + row.size) >= _BYTES:
             return

@@ -3,15 +3,12 @@
 import heapq
 import itertools
 import logging
-import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from queue import Empty, SimpleQueue
+from queue import Empty
 from typing import Any, Self
 
 from django.core.exceptions import ImproperlyConfigured
@@ -26,18 +23,17 @@ from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.outages import Outages
 from django_idemmail.delivery.service import Service
 from django_idemmail.delivery.states import State
+from django_idemmail.delivery.steps import ConnectionLimit, Step, Threads
 from django_idemmail.exceptions import (
-    ProviderError,
     RecipientBlocked,
     UnsupportedMessage,
     is_interruption,
 )
-from django_idemmail.transports.attempt import Attempt, Fault, Outcome, Verdict
+from django_idemmail.transports.attempt import Attempt, Outcome, Verdict
 from django_idemmail.transports.base import Transport, log_refusals
 
 logger = logging.getLogger("django_idemmail")
 
-_RETEST_CONNECTION_LIMIT_AFTER = 30
 # A result that cannot be written down leaves doubt, so a worker sits out a database restart.
 _CALLER_PATIENCE, _WORKER_PATIENCE = 3, 60
 # For a longer one the email goes back to the queue, where it keeps no other waiting.
@@ -46,34 +42,19 @@ _LOCK_LAPSED = Outcome(Verdict.DEFERRED, reply="The lock lapsed before the email
 _START_AGAIN = Outcome(Verdict.DEFERRED, reply="A recipient was suppressed at the last moment.")
 
 
-@dataclass(eq=False, repr=False)
-class _Step:
-    """One half of an attempt: up to its point of no return or, once `leaving`, from there."""
-
-    job: Job
-    leaving: bool
-    crowded: bool
-    answers_before: int
-    future: "Future[Attempt | Outcome]"
-
-
 class Runner:
     """Call `make_room()` before claiming each email, and read `finished()` for the results."""
 
     def __init__(self, db: Database, outages: Outages, *, parallel: bool) -> None:
         self.db, self.outages = db, outages
         self._patience = _CALLER_PATIENCE if outages.attended else _WORKER_PATIENCE
-        self._most = self._limit = config().connections if parallel else 1
-        self._limit_until = 0.0
+        self._limit = ConnectionLimit(config().connections if parallel else 1)
+        self._threads = Threads(parallel=self._limit.now > 1)
         self._transports: dict[Service, Transport] = {}
-        self._open: dict[Job, _Step | None] = {}
+        self._open: dict[Job, Step | None] = {}
         """Each job that has not concluded, and its step under way."""
         self._waiting: list[tuple[float, int, Job]] = []
         self._order = itertools.count()
-        self._answers: Counter[Service] = Counter()
-        self._threads = 0
-        self._to_do: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        self._done: SimpleQueue[_Step] = SimpleQueue()
         self._to_write: list[Job] = []
         self._finished: list[Job] = []
         self._winding_down = False
@@ -93,8 +74,7 @@ class Runner:
                 self._conclude(self._waiting.pop()[2])
             self.finish()
         finally:
-            for _ in range(self._threads):
-                self._to_do.put(None)
+            self._threads.stop()
             for transport in self._transports.values():
                 transport.close()
 
@@ -105,7 +85,7 @@ class Runner:
     @property
     def has_room(self) -> bool:
         # With one email waiting for its turn, the choice of the next can wait too.
-        return len(self._open) < self._limit and not any(job.turn_in for job in self._open)
+        return len(self._open) < self._limit.now and not any(job.turn_in for job in self._open)
 
     def transport(self, service: Service) -> Transport:
         if service not in self._transports:
@@ -113,8 +93,7 @@ class Runner:
         return self._transports[service]
 
     def make_room(self) -> None:
-        if self._limit < self._most and time.monotonic() > self._limit_until:
-            self._limit = self._most
+        self._limit.retest()
         self._take_steps(0)
         while not self.has_room:
             self.wait()
@@ -147,7 +126,7 @@ class Runner:
 
     @property
     def _may_resume(self) -> bool:
-        return bool(self._waiting) and self._in_flight < self._limit
+        return bool(self._waiting) and self._in_flight < self._limit.now
 
     def _begin(self, job: Job) -> None:
         job.turn_in = 0
@@ -213,46 +192,27 @@ class Runner:
 
     @sensitive_variables()
     def _run(self, job: Job, work: Callable[[], Any], *, leaving: bool) -> None:
-        answers = self._answers[job.service]
-        step = self._open[job] = _Step(job, leaving, self._in_flight > 1, answers, Future())
-
-        def perform() -> None:
-            try:
-                step.future.set_result(work())
-            except BaseException as error:
-                step.future.set_exception(error)
-            self._done.put(step)
-
-        if self._most == 1 or not job.service.supports.threads:
-            return perform()
-        if self._threads < self._in_flight:
-            # Daemons, since an interrupted run does not wait for a server that stays silent.
-            threading.Thread(target=self._serve, name="idemmail", daemon=True).start()
-            self._threads += 1
-        self._to_do.put(perform)
-
-    @sensitive_variables()
-    def _serve(self) -> None:
-        while perform := self._to_do.get():
-            perform()
+        answers = self._limit.answers[job.service]
+        step = self._open[job] = Step(job, leaving, self._in_flight > 1, answers, Future())
+        self._threads.run(step, work, self._in_flight)
 
     def _take_steps(self, timeout: float) -> None:
         while True:
-            ready: list[_Step] = []
+            ready: list[Step] = []
             with suppress(Empty):
-                step = self._done.get(timeout=0 if self._to_write else timeout)
+                step = self._threads.done.get(timeout=0 if self._to_write else timeout)
                 while True:
                     if self._open.get(step.job) is step and self._advance(step):
                         ready.append(step)
-                    step = self._done.get_nowait()
+                    step = self._threads.done.get_nowait()
             if ready:
                 self._leave(ready)
             self._write_down()
-            if self._done.empty():
+            if self._threads.done.empty():
                 return
             timeout = 0
 
-    def _advance(self, step: _Step) -> bool:
+    def _advance(self, step: Step) -> bool:
         """Take in a step's result. True if the email is at its point of no return."""
         job = step.job
         if error := step.future.exception():
@@ -270,12 +230,11 @@ class Runner:
             return True
         return False
 
-    def _take_outcome(self, step: _Step, outcome: Outcome) -> None:
+    def _take_outcome(self, step: Step, outcome: Outcome) -> None:
         job = step.job
         self._open[job] = None
-        if self._is_one_connection_too_many(step, outcome):
-            self._limit = max(self._limit - 1, 1)
-            self._limit_until = time.monotonic() + _RETEST_CONNECTION_LIMIT_AFTER
+        if self._limit.is_exceeded(step, outcome, known_down=self.outages.is_down(job.service)):
+            self._limit.lower()
             if outcome.retry_after is None:
                 job.email.attempts -= 1
                 job.outcome = outcome  # In case the run ends first.
@@ -283,26 +242,14 @@ class Runner:
         delay = job.record(self.outages.weigh(job, outcome))
         if not job.is_error_mail:
             log_refusals(job.email.pk, outcome)
-        self._answers[job.service] += not job.found_outage
+        self._limit.answers[job.service] += not job.found_outage
         if delay is not None and not (job.found_outage and self.outages.ends_retries(job)):
             return self._wait(job, delay)
         self.outages.report(job.service, job.outcome if job.found_outage else None)
         self.outages.note_load(job)
         self._leave_service(job)
 
-    def _is_one_connection_too_many(self, step: _Step, outcome: Outcome) -> bool:
-        if outcome.verdict is Verdict.BUSY:  # Office 365 says so only after the content.
-            return step.crowded and outcome.fault is not Fault.RECIPIENT_LIMIT
-        if step.leaving or outcome.verdict is not Verdict.UNREACHABLE:
-            return False
-        if outcome.timed_out:  # A full server may leave a connection waiting, and serve the rest.
-            return self._answers[step.job.service] > step.answers_before
-        explained = isinstance(outcome.error, ProviderError) or self.outages.is_down(
-            step.job.service
-        )
-        return step.crowded and not explained
-
-    def _leave(self, steps: list[_Step]) -> None:
+    def _leave(self, steps: list[Step]) -> None:
         """Commit the point of no return, and pass it."""
         failure = None
         try:
@@ -351,14 +298,14 @@ class Runner:
         self._waiting.clear()
         for job, step in list(self._open.items()):
             if step and step.leaving:
-                if self._threads and job.service.supports.threads:
+                if self._threads.serve(job):
                     step.future.exception()  # Waits.
                 elif not step.future.done():
                     step.future.set_exception(error)
                 self._advance(step)
                 continue
             if step:
-                step.future.add_done_callback(_abandon)
+                step.abandon_when_done()
             job.stop(error)
             self._conclude(job)
 
@@ -395,8 +342,3 @@ class Runner:
                 detail = job.outcome.detail
                 reports.announce(job.email, detail, recorded=job.in_history, news=job.news)
         news.announce()
-
-
-def _abandon(future: "Future[Attempt | Outcome]") -> None:
-    if not future.exception() and isinstance(attempt := future.result(), Attempt):
-        attempt.abandon()

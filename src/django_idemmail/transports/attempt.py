@@ -14,6 +14,7 @@ from django_idemmail.message.content import Content
 from django_idemmail.message.render import render, surely_renders
 
 _REPLY_LENGTH = 1000
+_LIGHT = 32 * 1024
 
 
 @dataclass(repr=False, eq=False)
@@ -79,6 +80,15 @@ class Envelope:
     @cached_property
     def surely_renders(self) -> bool:
         return surely_renders(self.content)
+
+    @cached_property
+    def is_light(self) -> bool:
+        """Quick to build, certain to build, and below any server's limit on size."""
+        content = self.content
+        if content.attachments or not self.surely_renders:
+            return False
+        bodies = [content.body or "", *(one.content for one in content.alternatives)]
+        return sum(map(len, bodies)) < _LIGHT
 
     def validate(self) -> None:
         """Raise now whatever building the message would raise later."""

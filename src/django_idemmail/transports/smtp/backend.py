@@ -1,4 +1,5 @@
 import copy
+import functools
 import smtplib
 import socket
 import ssl
@@ -99,14 +100,19 @@ class EmailBackend(TransportBackend, smtp.EmailBackend):
         smtp.EmailBackend.close(self)
 
     def prepare(self, envelope: Envelope) -> None:
-        envelope.mime(repeatable=bool(self.key_header))
+        if not envelope.is_light:
+            self._mime(envelope)
 
-    def begin(self, envelope: Envelope) -> Attempt | Outcome:
+    def _mime(self, envelope: Envelope) -> bytes:
         mime = envelope.mime(repeatable=bool(self.key_header))
         if self.key_header and not envelope.has_header(self.key_header):
             mime = f"{self.key_header}: {envelope.attempt_key()}\r\n".encode() + mime
         for name, value in labels.smtp_header(self.host, envelope).items():
             mime = f"{name}: {value}\r\n".encode() + mime
+        return mime
+
+    def begin(self, envelope: Envelope) -> Attempt | Outcome:
+        mime = functools.cache(lambda: self._mime(envelope))
         if kept := pool.take(self._account):
             transaction = Transaction(kept, envelope, self._timeout)
             refusal = transaction.begin(mime)

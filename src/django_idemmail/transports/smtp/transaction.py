@@ -2,6 +2,7 @@
 
 import smtplib
 import ssl
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -37,13 +38,13 @@ class Transaction(Attempt):
         """Until then, a failure may only mean that the connection had gone stale."""
         self._refused: dict[str, SMTPReply] = {}
 
-    def begin(self, mime: bytes) -> Outcome | None:
+    def begin(self, mime: Callable[[], bytes]) -> Outcome | None:
         """Send all but the final dot, or return why the server will not take the email."""
         try:
             self._set_timeout(self.timeout)
             sender = self.envelope.content.sender()
-            if not (refusal := self._envelope(sender, self._asked, len(mime))):
-                self._content(mime)
+            if not (refusal := self._envelope(sender, self._asked, mime)):
+                self._content(mime())
         except OSError as error:  # Includes SMTPException.
             self.abandon()
             silent = timed_out(error)
@@ -98,9 +99,12 @@ class Transaction(Attempt):
             return error
         return smtplib.SMTPServerDisconnected(f"The server ended the email early: {words!r}")
 
-    def _envelope(self, sender: str, recipients: list[str], size: int) -> Outcome | None:
+    def _envelope(
+        self, sender: str, recipients: list[str], mime: Callable[[], bytes]
+    ) -> Outcome | None:
         """Get the go-ahead for the content, or return why there is none."""
-        declared_size = f" SIZE={size}" if self.connection.has_extn("size") else ""
+        declares_size = self.connection.has_extn("size") and not self.envelope.is_light
+        declared_size = f" SIZE={len(mime())}" if declares_size else ""
         commands = [
             f"MAIL FROM:<{sender}>{declared_size}\r\n",
             *(f"RCPT TO:<{recipient}>\r\n" for recipient in recipients),
@@ -111,6 +115,7 @@ class Transaction(Attempt):
         def reply_to(position: int) -> SMTPReply:
             if position % stride == 0:
                 self.connection.send("".join(commands[position : position + stride]))
+                mime()  # It is built while the reply is on its way.
             return self._reply()
 
         reply = reply_to(0)
