@@ -31,11 +31,15 @@ class Request:
 _in_context: ContextVar[Request | None] = ContextVar("idemmail_request", default=None)
 # Under ASGI, what a receiver sets in its context does not reach the view.
 _by_handler: WeakKeyDictionary[Any, Request] = WeakKeyDictionary()
+# On Django 5.2, `AsyncClient` starts, serves and ends a request on threads that share nothing.
+_ASYNC_CLIENT = type("AsyncClient", (), {})
 
 
 def current() -> Request | None:
     if (request := _in_context.get()) is None or request.over:
         request = _by_handler.get(_handler())
+    if request is None or request.over:
+        request = _by_handler.get(_ASYNC_CLIENT)
     return None if request is None or request.over else request
 
 
@@ -68,7 +72,7 @@ def _handler() -> object:
     return private.asgi_request() or threading.current_thread()
 
 
-def _started(environ: Any = None, scope: Any = None, **kwargs: Any) -> None:
+def _started(sender: Any, environ: Any = None, scope: Any = None, **kwargs: Any) -> None:
     def header(name: str) -> str:
         if environ:
             return str(environ.get(f"HTTP_{name.upper()}", ""))
@@ -78,7 +82,8 @@ def _started(environ: Any = None, scope: Any = None, **kwargs: Any) -> None:
     own = connections[DEFAULT_DB_ALIAS]
     request = Request(header("cookie"), header("authorization"), threading.get_ident(), own)
     _in_context.set(request)
-    _by_handler[_handler()] = request
+    in_test = scope and getattr(sender, "__module__", "") == "django.test.client"
+    _by_handler[_ASYNC_CLIENT if in_test else _handler()] = request
 
 
 def _finished(**kwargs: Any) -> None:
