@@ -43,6 +43,7 @@ class Handover:
 
     def store_after_commit(self, one: OutgoingMessage) -> None:
         """A transaction that cannot get SQLite's write lock has written nothing to belong with."""
+        logger.warning("SQLite is locked, so email %s is stored after the commit.", one.email.pk)
         self._unstored.append(one)
 
     def add_replay(self, one: OutgoingMessage, holder: Holder, outside: Database) -> None:
