@@ -4,9 +4,11 @@ import pytest
 from django.contrib.auth.models import Group, User
 from django.core import mail
 from django.core.management import call_command
+from django.db import transaction
 from django.utils import timezone
 
-from django_idemmail import FOREVER, clock, resend
+from django_idemmail import FOREVER, cancel, clock, resend
+from django_idemmail.admin.content import Preview
 from django_idemmail.exceptions import IdempotencyConflict, InvalidOption
 from django_idemmail.models import Email, IdempotencyKey, Tag
 from tests.delivery.support import ALWAYS
@@ -21,6 +23,8 @@ SOON = datetime(2100, 1, 1, tzinfo=UTC)
     [
         ({"send_at": datetime(2100, 1, 1)}, "send_at .* no time zone"),
         ({"send_at": "tomorrow"}, "send_at .* not an ISO 8601"),
+        ({"send_at": timedelta(hours=1)}, "send_at .* not a time"),
+        ({"send_at": SOON, "tags": {"a"}}, "'tags' cannot be stored"),
         ({"send_at": float("nan")}, "send_at"),
         ({"send_by": datetime(2100, 1, 1)}, "send_by .* no time zone"),
         ({"send_by": "01/02/2100"}, "send_by .* not an ISO 8601"),
@@ -174,3 +178,51 @@ def test_a_token_in_a_templates_data_is_no_credential(smtp, configure):
     configure(KEEP_CONTENT=clock.DAY)
     send(merge_global_data={"token": "for the link"})
     assert Email.objects.get().content
+
+
+@pytest.mark.parametrize("name", ["emailit", "frontmail"])
+def test_tags_fail_no_send_where_the_service_has_none(configure, name):
+    with Provider() as provider:
+        configure(SERVICES=[provider.service(f"django_idemmail.transports.{name}.EmailBackend")])
+        assert send(tags=["receipt"], metadata={"order": 7}, template_id="t").status == "sent"
+    assert Tag.objects.get().name == "receipt"
+
+
+def test_retries_are_counted_from_the_scheduled_time(smtp, travel):
+    pk = send(send_at=timezone.now() + timedelta(days=6)).id
+    assert (cancel(pk), resend(pk)) == (True, True)
+    smtp.fail("DOT", "451 4.7.1 greylisted", times=ALWAYS)
+    travel(6 * clock.DAY + 5)
+    deliver()
+    assert Email.objects.get().status == "queued"
+
+
+def test_a_credential_in_a_header_is_not_shown(configure):
+    configure(DELIVERY="worker")
+    send(headers={"X-Api-Key": "s3cret"})
+    assert b"X-Api-Key: [hidden]" in Preview.of(Email.objects.get()).mime
+
+
+def test_an_address_is_never_taken_for_a_credentials_name(smtp, configure):
+    configure(DELIVERY="worker")
+    smtp.fail("DOT", "554 no")
+    pk = send(merge_metadata={"secretary@example.com": {"id": 1}}).id
+    deliver()
+    assert resend(pk)
+
+
+def test_inline_mail_waits_for_no_turn_after_its_commit(smtp, configure):
+    configure(SERVICES=[smtp_service(smtp) | {"PACE": "10/minute"}])
+    for number in range(2):
+        with transaction.atomic():
+            send(key=number)
+    assert len(smtp.received) == 2
+
+
+def test_a_raised_pace_takes_effect_at_once(smtp, configure):
+    configure(SERVICES=[smtp_service(smtp) | {"PACE": "2/day"}])
+    send("Under the old pace")
+    configure(DELIVERY="worker", SERVICES=[smtp_service(smtp) | {"PACE": "14/second"}])
+    send()
+    deliver()
+    assert len(smtp.received) == 2

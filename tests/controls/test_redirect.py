@@ -5,9 +5,11 @@ import pytest
 from django.core import mail
 from django.utils.log import AdminEmailHandler
 
+from django_idemmail import record_event
+from django_idemmail.models import Email, Suppression
 from tests.api.support import Api
 from tests.providers.server import Provider
-from tests.support.mail import SMTP, connection, deliver, mail_settings, message, send
+from tests.support.mail import LOCMEM, SMTP, connection, deliver, mail_settings, message, send
 
 STAGING = "staging@example.org"
 ANYMAIL = "anymail.backends.test.EmailBackend"
@@ -72,3 +74,19 @@ def test_the_http_services(configure, name):
     body.pop("headers", None)
     assert STAGING in json.dumps(body)
     assert not any(name in json.dumps(body) for name in ("ann@", "bob@"))
+
+
+def test_another_backends_own_attributes_name_no_real_recipient(configure):
+    configure(SERVICES=[{"BACKEND": LOCMEM}])
+    send(
+        personalizations=[{"to": [{"email": "ann@example.com"}]}],
+        merge_headers={"ann@example.com": {"Cc": "boss@example.com", "X-Plan": "gold"}},
+    )
+    assert not hasattr(mail.outbox[0], "personalizations")
+    assert mail.outbox[0].merge_headers == {STAGING: {"X-Plan": "gold"}}
+
+
+def test_a_bounce_is_the_staging_addresss(configure):
+    configure(SUPPRESS_ON=["bounced"])
+    record_event("bounced", id=send().id, permanent=True)
+    assert (Email.objects.get().delivery, Suppression.objects.get().address) == ("bounced", STAGING)

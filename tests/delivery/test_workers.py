@@ -143,4 +143,5 @@ def test_a_restart_between_attempts_leaves_no_doubt(smtp, start_workers, databas
     wait_until(lambda: "sending" not in statuses())
     travel(61)
     deliver()
+    wait_until(lambda: "sent" in statuses())  # The worker's own quick retry may have it.
     assert (statuses(), len(smtp.received)) == ({"sent": 1}, 1)

@@ -103,7 +103,6 @@ def test_a_time_always_has_a_zone(payload, send_at):
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [
-        ({"tags": ["receipt"]}, "tags"),
         ({"merge_data": {}}, "merge_data"),
         ({"esp_extra": {"to": "eve@example.com"}}, "esp_extra"),
         ({"metadata": "order 7"}, "must be a dict"),

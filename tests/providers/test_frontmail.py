@@ -72,7 +72,6 @@ def test_the_messages_own_template(provider, make_frontmail):
         ({"headers": {"Reply-To": "help@example.com"}}, "reply_to"),
         ({"headers": {"X-Order": "7"}}, "X-Order"),
         ({"attachments": [inline_image()]}, "inline"),
-        ({"metadata": {"order": 7}}, "metadata"),
         ({"esp_extra": {"template_params": {}}}, "template_params"),
         ({"merge_global_data": {"to": "eve@example.com"}}, "differs"),
     ],

@@ -73,7 +73,8 @@ class Batch:
             stack.callback(self._take_results)
             # Mail with credentials of its own says nothing of the project's service.
             shared = None if self.route.ad_hoc else self._outside
-            self._outages = Outages(shared, attended=True, given_up=call.given_up)
+            given_up = {} if self.route.ad_hoc else call.given_up
+            self._outages = Outages(shared, attended=True, given_up=given_up)
             self._outages.suppressed.expect(_addressees(messages))
             parallel = len(messages) > 1 and self.route.services[0].supports.threads
             self._runner = stack.enter_context(
@@ -101,7 +102,7 @@ class Batch:
     def _take(self, message: EmailMessage, *, takes_over: bool = True) -> None:
         vars(message).pop("idemmail_status", None)
         if self._only_error_mail or self._call.depth > _DEEPEST_NESTING:
-            self.sent += error_mail.send(message, self.route, self._call.given_up)
+            self.sent += error_mail.send(message, self.route, self._outages.given_up)
             return
         one = OutgoingMessage(
             message, self.route, self._size, in_transaction=self._db.in_transaction
@@ -169,7 +170,12 @@ class Batch:
             if isinstance(answer, Holder):
                 return self._busy(one, answer) if answer.busy else self._replay(one, answer)
             if isinstance(answer, Error):
-                return self._without_database(one, answer)
+                try:
+                    return self._without_database(one, answer)
+                except BaseException:
+                    if one not in self._running.values():  # Or its key would be busy for good.
+                        self._memory.forget(one.claim)
+                    raise
             self._refuse(one, answer)
 
     def _queued(self, one: OutgoingMessage) -> None:
@@ -259,10 +265,19 @@ class Batch:
 
     def _look(self, one: OutgoingMessage) -> Holder | None:
         """Where nothing can be written, the keys may still be read."""
-        harmless = self._db.in_transaction and self._db.isolation != "serializable"
-        for db in [self._outside, self._db][: 1 + harmless]:
-            with suppress(Error):
-                return db.read(lambda: claims.holders(db, [one.claim]))[0]  # noqa: B023
+        own = self._db
+
+        def look(db: Database) -> Holder | None:
+            return claims.holders(db, [one.claim])[0]
+
+        with suppress(Error):
+            return self._outside.read(lambda: look(self._outside))
+        with suppress(Error):
+            if own.in_transaction and own.isolation != "serializable":
+                # On SQLite, a read with no write lock could fail the caller's next write.
+                return (own.run if own.connection.vendor == "sqlite" else own.read)(
+                    lambda: look(own)
+                )
         return None
 
     def _take_results(self) -> None:

@@ -139,6 +139,8 @@ def _meta(value: Any) -> dict[str, str] | None:
 
 def _send_at(value: Any, *, lenient: bool) -> datetime | None:
     """In any of Anymail's forms. What a service schedules itself is for that service to judge."""
+    if isinstance(value, timedelta):
+        raise InvalidOption(f"send_at is {value!r}, not a time. Add it to timezone.now().")
     try:
         if type(value) in (int, float):
             return _from_timestamp("send_at", value)

@@ -40,6 +40,7 @@ class OutgoingMessage(Outgoing):
             raise InvalidOption(
                 "send_at needs a message that can be stored. This one has credentials of its own, "
                 "or an attribute or a MIME form that no other process could send."
+                + "".join(f" The value of {name!r} cannot be stored." for name in content.opaque)
             )
         if controls.send_at:
             content.date = format_datetime(controls.send_at.astimezone(UTC))

@@ -3,7 +3,7 @@
 import re
 from base64 import b64encode
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email import message_from_bytes, policy
 from email.message import EmailMessage
 from typing import Any, Self
@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from django_idemmail.database import Database
 from django_idemmail.delivery import storage
-from django_idemmail.message.credentials import shown_extras
+from django_idemmail.message.credentials import shown_extras, shown_headers
 from django_idemmail.message.read import file_of_part
 from django_idemmail.message.render import has_parts, render
 from django_idemmail.models import Email
@@ -49,7 +49,7 @@ class Preview:
         try:
             if (content := storage.load(Database(), email)) is None:
                 return None
-            mime = render(content)
+            mime = render(replace(content, headers=shown_headers(content)))
             message: Any = message_from_bytes(mime, policy=policy.default)
             text, html = (message.get_body([subtype]) for subtype in ("plain", "html"))
             others = [part for part in _leaves(message) if part is not text and part is not html]

@@ -48,7 +48,7 @@ def add(place: recorder.Place, work: Callable[[], object]) -> None:
             _state.watched = True
 
 
-def flush() -> None:
+def flush(*, after_commit: bool = False) -> None:
     """Write what can be written now. Never raises."""
     if not _state.writes or not _state.flushing.acquire(timeout=2 * recorder.LONGEST_WAIT):
         return
@@ -56,8 +56,9 @@ def flush() -> None:
         while ready := _ready():
             writes = list(ready.values())
             try:
-                if own := _idle_connection_to(writes[0].place):
+                if own := _idle_connection_to(writes[0].place, after_commit):
                     with isolation.atomic(own):
+                        recorder.take_write_lock(own)
                         _write_each(writes)
                 elif time.monotonic() < _state.rest_until:
                     return
@@ -75,11 +76,13 @@ def flush() -> None:
         _state.flushing.release()
 
 
-def _idle_connection_to(place: recorder.Place) -> Any:
+def _idle_connection_to(place: recorder.Place, after_commit: bool) -> Any:
     """This thread's, if it will do. The server may allow no second one while that stays open."""
     own = connections[place.caller.alias]
-    # On SQLite it would wait for other writers far longer than the second one does.
-    idle = own.vendor != "sqlite" and own.connection is not None and own.get_autocommit()
+    # On SQLite it waits longer for other writers, but only it can write beside its open cursor.
+    if own.vendor == "sqlite" and not after_commit:
+        return None
+    idle = own.connection is not None and own.get_autocommit()
     same = idle and any(recorder.Place.of(own, ask=ask) == place for ask in (False, True))
     return own if same else None
 

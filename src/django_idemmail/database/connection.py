@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from django.db import Error, OperationalError, connections, router, transaction
@@ -11,6 +11,7 @@ from django.db.models import Model, QuerySet
 
 from django_idemmail import private
 from django_idemmail.database import backlog, errors, isolation, pools, recorder
+from django_idemmail.exceptions import is_interruption
 from django_idemmail.models import Email
 
 logger = logging.getLogger("django_idemmail")
@@ -72,7 +73,7 @@ class Database:
         if not self.in_transaction:
             callback()
         elif self.connection.in_atomic_block:
-            transaction.on_commit(callback, using=self.alias, robust=True)
+            transaction.on_commit(partial(_robustly, callback), using=self.alias)
 
     def run(self, work: Callable[[], T], *, patience: float = 0) -> T:
         """Do `work`, which must be safe to repeat, with no harm to the caller's transaction.
@@ -134,6 +135,16 @@ class Database:
                     connection.close()
 
 
+def _robustly(hook: Callable[[], object]) -> None:
+    """Django's `robust` would also swallow a task's time limit."""
+    try:
+        hook()
+    except Exception as error:
+        if is_interruption(error):
+            raise
+        logger.exception("Email could not be dealt with after a commit.")
+
+
 class SecondConnection(Database):
     """Runs work on the recorder's thread. Raises `Busy` sooner than wait for that."""
 
@@ -159,7 +170,7 @@ class SecondConnection(Database):
         except OperationalError:
             backlog.add(self._place, work)
             if self.caller.in_transaction:
-                self.caller.after_commit(backlog.flush)
+                self.caller.after_commit(partial(backlog.flush, after_commit=True))
 
     def _run(self, work: Callable[[], T], *, writes: bool, patience: float = 0) -> T:
         if writes and not self._place.may_write:

@@ -42,6 +42,8 @@ class Job:
         self.fails_open = False
         """Its key is only a guess, so trouble with the database must not fail it."""
         self.caller_waits = email.queued_at is None
+        self.inline = self.caller_waits
+        """It is part of a call of `send()`, or of the commit after one, and waits for no turn."""
         self.state = State.of(email)
         """What the row is to say. Until the job has concluded, also what it does say."""
         self.events: list[Model] = []
@@ -234,7 +236,11 @@ class Job:
             # The wait grows from about a minute to about an hour. Doubt starts it again, since
             # the service remembers the key only for so long.
             wait = min(
-                max(clock.since(email.doubted_at or email.queued_at) / 2, clock.MINUTE), clock.HOUR
+                max(
+                    (clock.since(email.doubted_at) if email.doubted_at else self._waited) / 2,
+                    clock.MINUTE,
+                ),
+                clock.HOUR,
             )
             asked = min(self.outcome.retry_after or 0, clock.DAY)
             wait = max(wait * random.uniform(0.8, 1), asked)
@@ -252,6 +258,11 @@ class Job:
         if self.state is not State.FAILED or declined:
             return None
         return self.outcome.as_error(in_doubt=False)
+
+    @property
+    def _waited(self) -> float:
+        """Since delivery became our job, or since the time that the email was scheduled for."""
+        return min(map(clock.since, filter(None, [self.email.queued_at, self.email.scheduled_at])))
 
     @property
     def _waiting_state(self) -> State:
@@ -279,7 +290,7 @@ class Job:
             return False
         if email.queued_at is None:  # A plain failure goes back to the caller.
             return self._pinned
-        return bool(self.turn_in) or clock.since(email.queued_at) < GIVE_UP_AFTER
+        return bool(self.turn_in) or self._waited < GIVE_UP_AFTER
 
     def _may_repeat(self, verdict: Verdict) -> bool:
         if self.service.supports.keys_for:

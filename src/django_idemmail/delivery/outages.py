@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from smtplib import SMTPRecipientsRefused
 from uuid import UUID
 
 from django.db import Error, IntegrityError
@@ -133,7 +134,10 @@ class Outages:
             return
         in_doubt = failure.verdict is Verdict.AMBIGUOUS  # The next emails are in none.
         costly = in_doubt and not service.supports.keys_for
-        if self.attended and (failure.timed_out or costly or failure.verdict is Verdict.DENIED):
+        # A server that denies relaying to one address may well take mail for the next.
+        relaying = isinstance(failure.error, SMTPRecipientsRefused)
+        denied = failure.verdict is Verdict.DENIED and not relaying
+        if self.attended and (failure.timed_out or costly or denied):
             self.given_up[name] = (
                 replace(failure, verdict=Verdict.UNREACHABLE) if in_doubt else failure
             )

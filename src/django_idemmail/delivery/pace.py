@@ -17,6 +17,7 @@ from django_idemmail.models import Pace
 
 # A turn that is taken this late does not delay the next, or the pace would never be reached.
 _MOST_SLACK = 0.02
+_CLOCKS_DIFFER_BY = 5
 
 
 def take_turn(db: Database, service: Service, *, queued: bool) -> float:
@@ -38,6 +39,9 @@ def take_turn(db: Database, service: Service, *, queued: bool) -> float:
         if taken:
             return 0
         for next_turn in row.values_list("next_turn", flat=True):
+            if next_turn > now + period + interval + _CLOCKS_DIFFER_BY:  # PACE has been raised.
+                row.filter(next_turn__gt=now + period + interval).update(next_turn=0, queue_turn=0)
+                return take()
             return max(next_turn - now, 0.001) if queued else 0
         with suppress(IntegrityError), db.atomic():
             db.rows(Pace).create(service=service.name, next_turn=0)

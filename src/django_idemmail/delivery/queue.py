@@ -29,12 +29,12 @@ from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.nesting import sending
 from django_idemmail.delivery.reservation import Reservation, reserve
 from django_idemmail.delivery.runner import Runner
-from django_idemmail.delivery.services import route_for
+from django_idemmail.delivery.services import delivery_mode, route_for
 from django_idemmail.delivery.states import State
 from django_idemmail.delivery.transitions import Transition, move
 from django_idemmail.exceptions import RecipientBlocked, is_interruption
 from django_idemmail.message.content import Content
-from django_idemmail.models import Email, Event, Priority
+from django_idemmail.models import Email, Event, Priority, Source
 from django_idemmail.models.fields import storable
 from django_idemmail.transports.attempt import Envelope
 
@@ -69,12 +69,14 @@ class Pass:
         """When each service that PACE has closed opens again, by `time.monotonic()`."""
         self._turns_until = time.monotonic() + (_CALLER_WAITS if attended else _WORKER_WAITS)
         self._look_at = 0.0
+        self._inline = False
         self._unsettled: dict[UUID, str] = {}
         self._exception: BaseException | None = None
 
     @sensitive_variables()
     def deliver_owned(self, emails: Sequence[Email]) -> None:
         """Emails that this process wrote, and so has the tokens of. They are updated."""
+        self._inline = delivery_mode() == "inline"
         with self._running(parallel=len(emails) > 1):
             self._suppressed.expect(suppression.addressees(emails))
             self._runner.outages.refresh()
@@ -184,6 +186,7 @@ class Pass:
             return
         job = Job(email, envelope, route_for(email.mailer).through(envelope.content.through))
         job.was_due = was_due
+        job.inline = self._inline and email.source == Source.BACKEND and not email.attempts
         self._runner.start(job)
 
     def _refuse(self, email: Email, reason: str) -> None:

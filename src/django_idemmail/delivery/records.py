@@ -47,10 +47,13 @@ def point_of_no_return(db: Database, jobs: Sequence[Job], patience: float) -> No
             enter(job.email, State.SENDING, due_at=due_at)
 
 
-def results(db: Database, jobs: Sequence[Job], patience: float) -> feedback.News:
+def results(
+    db: Database, jobs: Sequence[Job], patience: float, *, last: bool = True
+) -> feedback.News:
     """Write down what the jobs concluded. Nothing may make a sent email look unsent.
 
-    A job is `confirmed` if a report knows better than it does.
+    A job is `confirmed` if a report knows better than it does. Unless these are its `last`
+    words they are not written late, when they could undo what it concludes next.
     """
     writes, news = {}, feedback.News()
     for job in jobs:
@@ -67,7 +70,7 @@ def results(db: Database, jobs: Sequence[Job], patience: float) -> feedback.News
         answers[:] = _together(db, list(writes.values()))
 
     try:
-        db.run_eventually(write_all, patience=patience)
+        (db.run_eventually if last else db.run)(write_all, patience=patience)
     except Error as error:
         ids = ", ".join(f"{job.email.pk} ({job.email.status})" for job in jobs if job.stored)
         logger.error("The outcome of %s could not be recorded: %r", ids, error)

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from queue import Empty
 from typing import Any, Self
@@ -94,14 +94,26 @@ class Runner:
 
     def make_room(self) -> None:
         self._limit.retest()
-        self._take_steps(0)
-        while not self.has_room:
-            self.wait()
+        with self._no_job_left_open():
+            self._take_steps(0)
+            while not self.has_room:
+                self.wait()
 
     def start(self, job: Job) -> None:
         self._open[job] = None
-        self._begin(job)
-        self._take_steps(0)
+        with self._no_job_left_open():
+            self._begin(job)
+            self._take_steps(0)
+
+    @contextmanager
+    def _no_job_left_open(self) -> Iterator[None]:
+        """A signal handler may raise anywhere, and the caller may go on to its next message."""
+        try:
+            yield
+        except Exception as error:
+            if not is_interruption(error):
+                self._interrupt(error)
+            raise
 
     def finish(self) -> None:
         while self.busy:
@@ -138,8 +150,10 @@ class Runner:
         if job.retries is None and not self._enter(job):
             return self._leave_service(job)
         paced = job.service.pace and job.in_history
-        if paced and (wait := pace.take_turn(self.db, job.service, queued=not job.caller_waits)):
+        if paced and (wait := pace.take_turn(self.db, job.service, queued=not job.inline)):
             return self._await_turn(job, wait)
+        if paced and job.was_due and not job.email.attempts:  # That wait uses up no retries.
+            job.email.queued_at = clock.now()
         job.email.service, job.email.attempts = job.service.name, job.email.attempts + 1
         self._run(job, partial(self._transports[job.service].begin, job.envelope), leaving=False)
 
@@ -314,7 +328,7 @@ class Runner:
             return self._conclude(job)
         if job.state is State.SENDING:
             job.pause()
-            records.results(self.db, [job], self._patience).announce()
+            records.results(self.db, [job], self._patience, last=False).announce()
             if job.confirmed:
                 del self._open[job]
                 return self._finished.append(job)

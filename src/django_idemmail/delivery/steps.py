@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any
@@ -57,12 +58,13 @@ class Threads:
                 step.future.set_exception(error)
             self.done.put(step)
 
-        if not self.serve(step.job):
+        if self.serve(step.job) and self._count < in_flight:
+            with suppress(RuntimeError):  # The process may start no more, or is exiting.
+                # Daemons, since an interrupted run does not wait for a server that stays silent.
+                threading.Thread(target=self._work, name="idemmail", daemon=True).start()
+                self._count += 1
+        if not (self.serve(step.job) and self._count):
             return perform()
-        if self._count < in_flight:
-            # Daemons, since an interrupted run does not wait for a server that stays silent.
-            threading.Thread(target=self._work, name="idemmail", daemon=True).start()
-            self._count += 1
         self._to_do.put(perform)
 
     def stop(self) -> None:

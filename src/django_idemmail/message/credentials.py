@@ -14,7 +14,7 @@ HIDDEN = "[hidden]"
 
 
 def is_credential(name: object) -> bool:
-    return isinstance(name, str) and _CREDENTIAL.search(name) is not None
+    return isinstance(name, str) and "@" not in name and _CREDENTIAL.search(name) is not None
 
 
 def has_credentials(content: Content) -> bool:
@@ -27,6 +27,10 @@ def shown_extras(content: Content) -> dict[str, Any]:
     """Its attributes for the service, with credentials hidden."""
     data = {name: content.extras[name] for name in _TEMPLATE_DATA if name in content.extras}
     return _hide(content.extras) | data
+
+
+def shown_headers(content: Content) -> dict[str, Any]:
+    return _hide(content.headers)
 
 
 def _hide(value: Any) -> Any:

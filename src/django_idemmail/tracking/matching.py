@@ -7,8 +7,10 @@ from uuid import UUID
 
 from django.db.models import Exists, OuterRef, Q
 
+from django_idemmail.conf import config
 from django_idemmail.database import Database
 from django_idemmail.models import Email, FurtherProviderId, FurtherRecipient, Status
+from django_idemmail.models.email import search_form
 from django_idemmail.tracking.events import TrackingEvent
 
 _TAKEN = (Status.SENDING, Status.SENT, Status.UNKNOWN)
@@ -32,7 +34,7 @@ def look_up(db: Database, events: Sequence[TrackingEvent]) -> list[UUID]:
         sending = emails.filter(status=Status.SENDING)
         others = db.rows(FurtherRecipient).filter(email=OuterRef("pk"), address__in=early)
         to_them = Q(recipient__in=early) | Exists(others)
-        queries.append(sending if "" in early else sending.filter(to_them))
+        queries.append(sending if "" in early or config().redirect_to else sending.filter(to_them))
     return list(set(queries[0].union(*queries[1:], all=True))) if queries else []
 
 
@@ -43,6 +45,8 @@ class Candidates:
         further = db.rows(FurtherRecipient).filter(email__in=emails)
         for pk, address in further.values_list("email_id", "address"):
             self.recipients[pk].add(address)
+        if target := config().redirect_to:  # Reports are about the copy that really left.
+            self.recipients = {email.pk: {search_form(target)} for email in emails}
         self._by_id = {email.pk: email for email in self._emails}
         self._by_provider_id, self._by_message_id = defaultdict(list), defaultdict(list)
         for email in self._emails:

@@ -33,7 +33,7 @@ def redirected(envelope: Envelope) -> Envelope:
         opaque={
             name: v
             for name, v in content.opaque.items()
-            if name not in (*_PER_RECIPIENT, "esp_extra")
+            if name not in (*_PER_RECIPIENT, "esp_extra") and not _ADDRESSING_EXTRA.fullmatch(name)
         },
     )
     if content.sealed:
@@ -49,10 +49,12 @@ def _extras(extras: dict[str, Any], real: list[str], target: str) -> dict[str, A
     """The first recipient's data fills the one copy that is sent."""
     # A template may take its recipient from any variable.
     addresses = re.compile("|".join(map(re.escape, sorted(real, key=len, reverse=True))), re.I)
-    changed = dict(extras)
+    changed = {name: v for name, v in extras.items() if not _ADDRESSING_EXTRA.fullmatch(name)}
     for name in _PER_RECIPIENT:
         if isinstance(data := extras.get(name), dict) and data:
             changed[name] = {target: data.get(real[0], next(iter(data.values())))}
+    if isinstance(own := changed.get("merge_headers"), dict) and isinstance(own.get(target), dict):
+        changed["merge_headers"] = {target: _without_addressing(own[target])}
     for name in ("merge_data", "merge_global_data"):
         if name in changed:
             changed[name] = _readdress(changed[name], addresses, target)
@@ -86,6 +88,7 @@ def _redirect_sealed(content: Content, original: Envelope, note: dict[str, str])
         vars(origin).update(content.extras, to=content.to, cc=[], bcc=[])
         origin.extra_headers = _without_addressing(origin.extra_headers) | note
         origin.recipients = lambda: list(content.recipients)
-        for name in original.content.opaque.keys() - content.opaque.keys():
+        had = original.content.opaque.keys() | original.content.extras.keys()
+        for name in had - content.opaque.keys() - content.extras.keys():
             vars(origin).pop(name, None)
         content.origin = origin

@@ -8,6 +8,7 @@ from django_idemmail.api.history import bare
 from django_idemmail.api.wire import timestamp
 from django_idemmail.message import read
 from django_idemmail.message.content import Content
+from django_idemmail.message.credentials import shown_headers
 from django_idemmail.models import Email
 
 _NO_TRACKING = {"loads": False, "clicks": False}
@@ -55,7 +56,7 @@ def summary(email: Email) -> dict[str, Any]:
 
 
 def headers(content: Content | None) -> dict[str, str]:
-    given = content.headers if content else {}
+    given = shown_headers(content) if content else {}
     return {str(name): str(value) for name, value in given.items()}
 
 

@@ -65,6 +65,8 @@ class Fields:
         """The Anymail attributes that are set, all of which must be `supported`."""
         content, found = self._content, {}
         for name in ANYMAIL_ATTRIBUTES:
+            if name in _LABELS and name not in supported:
+                continue
             if name in content.opaque:
                 raise refuse(f"a value in {name!r} that has no form in JSON")
             value = content.extras.get(name)
@@ -79,6 +81,8 @@ class Fields:
         return found
 
 
+# They change nothing for the recipient, and history keeps them.
+_LABELS = ("tags", "metadata")
 _DICTS = ("esp_extra", "merge_global_data", "metadata")
 
 
