@@ -57,7 +57,7 @@ def flush(*, after_commit: bool = False) -> None:
             writes = list(ready.values())
             try:
                 if own := _idle_connection_to(writes[0].place, after_commit):
-                    with isolation.atomic(own):
+                    with recorder.impatient(own), isolation.atomic(own):
                         recorder.take_write_lock(own)
                         _write_each(writes)
                 elif time.monotonic() < _state.rest_until:
@@ -79,7 +79,7 @@ def flush(*, after_commit: bool = False) -> None:
 def _idle_connection_to(place: recorder.Place, after_commit: bool) -> Any:
     """This thread's, if it will do. The server may allow no second one while that stays open."""
     own = connections[place.caller.alias]
-    # On SQLite it waits longer for other writers, but only it can write beside its open cursor.
+    # On SQLite the second one will do, unless this one has a cursor open, as a loop may.
     if own.vendor == "sqlite" and not after_commit:
         return None
     idle = own.connection is not None and own.get_autocommit()

@@ -7,8 +7,8 @@ caller knows that nothing was written. What must be written all the same goes to
 import os
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
@@ -35,6 +35,21 @@ def take_write_lock(connection: Any) -> None:
     if connection.vendor == "sqlite":
         with connection.cursor() as cursor:
             cursor.execute(f"DELETE FROM {Email._meta.db_table} WHERE 0")
+
+
+@contextmanager
+def impatient(connection: Any) -> Iterator[None]:
+    """For a while, the caller's connection waits as briefly for SQLite as the second one does."""
+    if connection.vendor != "sqlite":
+        yield
+        return
+    with connection.cursor() as cursor:
+        [(usual,)] = cursor.execute("PRAGMA busy_timeout").fetchall()
+        cursor.execute(f"PRAGMA busy_timeout = {_SQLITE_TIMEOUT * 1000:.0f}").fetchall()
+        try:
+            yield
+        finally:
+            cursor.execute(f"PRAGMA busy_timeout = {usual}").fetchall()
 
 
 def _current_schema(connection: Any) -> str | None:

@@ -14,7 +14,7 @@ from django_idemmail.message.content import Content
 from django_idemmail.message.render import render, surely_renders
 
 _REPLY_LENGTH = 1000
-_LIGHT = 32 * 1024
+_LIGHT = 8 * 1024
 
 
 @dataclass(repr=False, eq=False)
