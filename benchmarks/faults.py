@@ -112,7 +112,9 @@ def _not_shown_as_sent():
     from mailer.models import Message
     from post_office import models
 
-    shown = dict(Email.objects.exclude(status=Status.SENT).values_list("recipient", "status"))
+    # A retry that takes a dead caller's place has a row of its own.
+    latest = dict(Email.objects.order_by("created_at").values_list("recipient", "status"))
+    shown = {address: status for address, status in latest.items() if status != Status.SENT}
     for email in models.Email.objects.exclude(status=models.STATUS.sent):
         shown[email.to[0]] = email.get_status_display() or "pending"
     return shown | {message.to_addresses[0]: "queued" for message in Message.objects.all()}
