@@ -101,7 +101,7 @@ def test_an_email_that_cannot_probe_does_not_use_up_the_turn(provider, configure
     configure(SERVICES=[provider.service()])
     provider.answer(reply(401))
     after_a_pass("First")
-    queued("Unsupported", tags=["receipt"])
+    queued("Unsupported", envelope_sender="bounces@example.com")
     Outage.objects.update(probe_at=clock.after(30))
     deliver()
     assert statuses() == {"held": 2}

@@ -120,7 +120,12 @@ def test_a_lost_reply_over_smtp_is_settled_by_a_header(
 @pytest.mark.parametrize(
     ("name", "reply", "known_as"),
     [
-        ("amazon_ses", "250 Ok 0102018c-4711-000000", "0102018c-4711-000000"),
+        pytest.param(
+            "amazon_ses",
+            "250 Ok 0102018c-4711-000000",
+            "0102018c-4711-000000",
+            marks=pytest.mark.providers,
+        ),
         ("mailersend", "250 Message queued as 63f4711", "63f4711"),
         ("unisender_go", "250 OK queued as 1ZymBc", "1ZymBc"),
         ("sendgrid", "250 Ok: queued as abc", None),
