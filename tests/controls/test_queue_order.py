@@ -45,7 +45,8 @@ def test_urgent_mail_goes_first_and_low_mail_is_not_starved(smtp):
     send("High", send_priority="high")
     deliver()
     assert smtp.subjects[0] == "High"
-    assert 1 < smtp.subjects.index("Low") < 15
+    # Its own reservation of eight, and at most one more that overtakes it.
+    assert 1 < smtp.subjects.index("Low") <= 16
 
 
 @pytest.mark.parametrize("as_a_task", [False, True])
