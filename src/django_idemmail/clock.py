@@ -8,6 +8,8 @@ from django.conf import settings
 MINUTE = 60
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+HOSTS_DIFFER_BY = 5
+"""Seconds to allow where one host judges a time that another wrote."""
 
 
 def after(seconds: float) -> datetime:

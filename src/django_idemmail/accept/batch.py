@@ -16,7 +16,7 @@ from django_idemmail.accept import anymail, committed, error_mail, intake, works
 from django_idemmail.accept.memory import Memory
 from django_idemmail.accept.message import OutgoingMessage
 from django_idemmail.conf import config
-from django_idemmail.database import AnswerLost, Busy, Database, backlog
+from django_idemmail.database import AnswerLost, Busy, Database, backlog, isolation
 from django_idemmail.database.connection import SecondConnection
 from django_idemmail.delivery import claims, nesting, repeats, reports
 from django_idemmail.delivery.claims import Holder
@@ -63,7 +63,7 @@ class Batch:
     @sensitive_variables()
     def send(self, messages: Sequence[EmailMessage]) -> None:
         self._size = len(messages)
-        if not self._db.in_transaction and self._outside is self._db:
+        if not self._db.in_transaction:
             backlog.flush()
         with ExitStack() as stack:
             if not request.owns_this_thread():
@@ -219,10 +219,8 @@ class Batch:
         """A malformed message leaves no row. One that a setting refuses is in history."""
         if isinstance(error, DeliveryFailed):
             enter(one.email, State.FAILED)
-            event, recorded = (
-                Event(email_id=one.email.pk, kind=Event.Kind.BLOCKED, detail=str(error)),
-                False,
-            )
+            event = Event(email_id=one.email.pk, kind=Event.Kind.BLOCKED, detail=str(error))
+            recorded = False
             with suppress(Error):  # The log is trace enough.
                 self._memory.record(self._outside, one, [event])
                 recorded = True
@@ -273,11 +271,10 @@ class Batch:
         with suppress(Error):
             return self._outside.read(lambda: look(self._outside))
         with suppress(Error):
-            if own.in_transaction and own.isolation != "serializable":
+            if own.in_transaction and own.isolation != isolation.STRICT:
                 # On SQLite, a read with no write lock could fail the caller's next write.
-                return (own.run if own.connection.vendor == "sqlite" else own.read)(
-                    lambda: look(own)
-                )
+                perform = own.run if own.connection.vendor == "sqlite" else own.read
+                return perform(lambda: look(own))
         return None
 
     def _take_results(self) -> None:

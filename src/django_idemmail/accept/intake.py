@@ -8,7 +8,7 @@ from django.db import Error
 
 from django_idemmail.accept.allowance import Allowance, LimitReached
 from django_idemmail.accept.outgoing import Outgoing
-from django_idemmail.database import Contended, Database, parts, sql
+from django_idemmail.database import Contended, Database, isolation, parts, sql
 from django_idemmail.delivery import claims, repeats
 from django_idemmail.delivery.claims import Claim, Holder
 from django_idemmail.exceptions import is_interruption
@@ -40,7 +40,7 @@ def accept_in_transaction(db: Database, batch: Sequence[Outgoing]) -> list[Answe
 
     def store() -> dict[Outgoing, Answer]:
         # At this level a read takes locks, which could fail the caller's commit.
-        keyed = batch if db.isolation != "serializable" else ()
+        keyed = batch if db.isolation != isolation.STRICT else ()
         found = look(db, [one.claim for one in keyed])
         replays = {one: h for one, h in zip(keyed, found, strict=True) if h and not h.busy}
         answers = _validate(batch, {**replays})

@@ -8,7 +8,7 @@ from django.db import Error
 
 from django_idemmail import clock
 from django_idemmail.conf import config
-from django_idemmail.database import Busy, Contended, Database, parts, sql
+from django_idemmail.database import Busy, Contended, Database, isolation, parts, sql
 from django_idemmail.delivery import claims
 from django_idemmail.delivery.claims import Claim, Holder
 from django_idemmail.exceptions import IdempotencyInProgress
@@ -108,7 +108,7 @@ class ViewKey:
         if not self._db.in_transaction or self._turn_twins_away():
             return claims.claim(self._db, [self._claim])[0]
         # The twin may itself be only a replay. At MySQL's SERIALIZABLE, a look would wait for it.
-        waits = self._db.connection.vendor == "mysql" and self._db.isolation == "serializable"
+        waits = self._db.connection.vendor == "mysql" and self._db.isolation == isolation.STRICT
         if not waits and (holder := self._holder()):
             return holder
         raise IdempotencyInProgress

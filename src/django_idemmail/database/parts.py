@@ -15,7 +15,7 @@ from django.db import OperationalError
 from django.db.models import QuerySet
 
 from django_idemmail import clock
-from django_idemmail.database import sql
+from django_idemmail.database import isolation, sql
 from django_idemmail.database.connection import Database
 from django_idemmail.models import Part, PartPiece, PartUse
 
@@ -45,7 +45,7 @@ def _lock(db: Database, ids: Sequence[UUID]) -> "QuerySet[Part, Any]":
 
 
 def _reuse(db: Database, digest: str) -> UUID | None:
-    if db.in_transaction and db.isolation != "read committed":
+    if db.in_transaction and db.isolation != isolation.USUAL:
         return None  # Touching a row that others change could fail the caller's transaction.
     if not (ids := list(db.rows(Part).filter(digest=digest).values_list("pk", flat=True)[:20])):
         return None

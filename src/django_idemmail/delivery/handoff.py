@@ -27,7 +27,6 @@ logger = logging.getLogger("django_idemmail")
 _ENGINES = ("celery", "tasks")
 IN_PROCESS = ("inline", "background")
 _IDS_PER_TASK = 100
-_CLOCKS_DIFFER_BY = 5
 
 
 def start(emails: Sequence[Email]) -> None:
@@ -86,7 +85,7 @@ def _is_first_to_ask(db: Database, pk: UUID, delay: float) -> bool:
     """A task that is delivered five times must not leave five successors."""
     delay = min(delay, _engine().LONGEST_DELAY)
     # Noted a little early, so that the successor does not take itself for a repeat.
-    expected = clock.after(delay - min(delay / 2, _CLOCKS_DIFFER_BY))
+    expected = clock.after(delay - min(delay / 2, clock.HOSTS_DIFFER_BY))
     in_time = Q(next_task_at__gt=clock.now(), next_task_at__lte=clock.after(delay))
     unattended = db.rows(Email).filter(pk=pk).exclude(in_time)
     return bool(db.run(lambda: unattended.update(next_task_at=expected)))

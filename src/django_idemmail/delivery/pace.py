@@ -11,13 +11,13 @@ from django.db import Error, IntegrityError
 from django.db.models import F, QuerySet, Value
 from django.db.models.functions import Greatest
 
+from django_idemmail import clock
 from django_idemmail.database import Database
 from django_idemmail.delivery.service import Service
 from django_idemmail.models import Pace
 
 # A turn that is taken this late does not delay the next, or the pace would never be reached.
 _MOST_SLACK = 0.02
-_CLOCKS_DIFFER_BY = 5
 
 
 def take_turn(db: Database, service: Service, *, queued: bool) -> float:
@@ -39,7 +39,7 @@ def take_turn(db: Database, service: Service, *, queued: bool) -> float:
         if taken:
             return 0
         for next_turn in row.values_list("next_turn", flat=True):
-            if next_turn > now + period + interval + _CLOCKS_DIFFER_BY:  # PACE has been raised.
+            if next_turn > now + period + interval + clock.HOSTS_DIFFER_BY:  # PACE has been raised.
                 row.filter(next_turn__gt=now + period + interval).update(next_turn=0, queue_turn=0)
                 return take()
             return max(next_turn - now, 0.001) if queued else 0
