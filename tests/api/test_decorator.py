@@ -5,6 +5,7 @@ import pytest
 from django.contrib.auth.models import Group, User
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db import connection, connections
+from django.test.utils import CaptureQueriesContext
 from rest_framework.decorators import api_view
 from rest_framework.test import APIClient
 
@@ -56,6 +57,25 @@ def test_a_repeat_gets_the_first_response(atomic, path):
         assert (repeat["Idempotent-Replayed"], dict(repeat.cookies)) == ("true", {})
     assert "Idempotent-Replayed" not in first
     assert runs() == 1
+
+
+def test_on_postgresql_a_key_costs_two_statements_and_a_replay_one(atomic):
+    if connection.vendor != "postgresql":
+        pytest.skip("Other databases cannot write and read in one statement")
+    for expected in (2, 1):
+        with CaptureQueriesContext(connection) as queries:
+            assert post("/unread").status_code == 201
+        assert len([one for one in queries if one["sql"] not in ("BEGIN", "COMMIT")]) == expected
+
+
+@pytest.mark.parametrize("key", ["k", "č"])
+def test_an_expired_key_is_won_anew(atomic, travel, key):
+    key = key.encode().decode("latin-1")
+    first = post(key=key)
+    travel(clock.DAY + 60)
+    second, replay = post(key=key), post(key=key)
+    assert first.content != second.content == replay.content
+    assert (runs(), IdempotencyKey.objects.count()) == (2, 1)
 
 
 def test_another_request_under_the_key_is_a_conflict(db):

@@ -48,7 +48,7 @@ class ViewKey:
         """None if the view is to run. Raises `IdempotencyInProgress` while a twin does."""
         db = self._db
         try:
-            holder = db.run(self._lock)
+            holder = self._in_one_round_trip() or db.run(self._lock)
         except Contended:  # A twin has committed since this transaction's snapshot was taken.
             raise IdempotencyInProgress from None
         except Busy:  # SQLite has another writer, and a replay needs none.
@@ -72,12 +72,9 @@ class ViewKey:
         }
 
         def write() -> bool:
-            mine = {"id": self._digest, "token": self._claim.token}
-            return bool(
-                sql.execute(
-                    db.connection, sql.update(db.connection, IdempotencyKey, values, **mine)
-                )
-            )
+            connection, mine = db.connection, {"id": self._digest, "token": self._claim.token}
+            update = sql.update(connection, IdempotencyKey, values, **mine)
+            return bool(sql.execute(connection, update))
 
         def write_with_parts() -> bool:
             with db.atomic(savepoint=False):
@@ -104,6 +101,22 @@ class ViewKey:
     def _holder(self) -> Holder | None:
         return claims.holders(self._db, [self._claim])[0]
 
+    def _in_one_round_trip(self) -> Holder | None:
+        """Settles a new key and a replay alike, but not an expired key or a race."""
+        db = self._db
+        if db.connection.vendor != "postgresql":
+            return None
+        if not db.in_transaction:
+            return db.run(lambda: claims.claim_for_request(db, self._claim, sql.Statement("TRUE")))
+        if db.isolation != isolation.USUAL:  # There a race is an error, so it needs a savepoint.
+            return None
+        with db.atomic(savepoint=False):
+            return claims.claim_for_request(db, self._claim, self._advisory_lock())
+
+    def _advisory_lock(self) -> sql.Statement:
+        number = int.from_bytes(self._digest.bytes[8:], signed=True)
+        return sql.Statement("pg_try_advisory_xact_lock(%s)", [number])
+
     def _lock(self) -> Holder | None:
         if not self._db.in_transaction or self._turn_twins_away():
             return claims.claim(self._db, [self._claim])[0]
@@ -117,12 +130,11 @@ class ViewKey:
         """Nobody else sees the key before the commit, so this takes a lock that does not wait."""
         connection = self._db.connection
         if connection.vendor == "postgresql":
-            number = int.from_bytes(self._digest.bytes[8:], signed=True)
-            lock = sql.Statement("SELECT pg_try_advisory_xact_lock(%s)", [number])
+            lock = self._advisory_lock()
         elif connection.vendor == "mysql":
-            lock = sql.Statement(f"SELECT GET_LOCK({_MYSQL_LOCK}, 0)", [self._digest.hex])
+            lock = sql.Statement(f"GET_LOCK({_MYSQL_LOCK}, 0)", [self._digest.hex])
         else:
             return True  # SQLite has one writer.
-        won = bool(sql.fetch(connection, lock)[0][0])
+        won = bool(sql.fetch(connection, sql.Statement(f"SELECT {lock.sql}", lock.params))[0][0])
         self._holds_session_lock = won and connection.vendor == "mysql"
         return won

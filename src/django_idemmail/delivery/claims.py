@@ -6,6 +6,7 @@ The database is the only authority, and the key table's primary key picks the wi
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 from uuid import UUID, uuid4
 
@@ -28,6 +29,15 @@ _HOLDERS = f"""
            e.due_at <= %s AND e.doubted_at IS NULL
     FROM {_KEYS} k LEFT JOIN {Email._meta.db_table} e ON e.id = k.email_id
     WHERE k.id IN
+"""
+_FOR_A_REQUEST = f"""
+    WITH won AS (
+        INSERT INTO {_KEYS} (id, token, kind, label, request_hash, created_at, expires_at)
+        SELECT %s, %s, %s, %s, '', %s, %s WHERE {{}} ON CONFLICT DO NOTHING
+        RETURNING token, response, request_hash
+    )
+    SELECT * FROM won UNION ALL SELECT token, response, request_hash FROM {_KEYS}
+    WHERE id = %s AND expires_at > %s AND email_id IS NULL
 """
 _ROWS_IN_ONE_STATEMENT = 8
 _ROUNDS = 5
@@ -161,6 +171,32 @@ def claim_if_free(db: Database, claim: Claim, move: Callable[..., bool]) -> bool
     with suppress(IntegrityError):
         return move(unless=_any_stored(claim), events=list(map(claim.row_for, claim.keys)))
     return False
+
+
+def claim_for_request(db: Database, claim: Claim, only_if: sql.Statement) -> Holder | None:
+    """On PostgreSQL, in one round trip that no race can fail: the holder of a key with no email.
+
+    That is this claim itself if the key was free. None leaves the matter to `claim`.
+    """
+    (key,), now = claim.keys, clock.now()
+    if not key.label.isascii():  # The database's encoding may not hold it.
+        return None
+    deadline = partial(sql.adapt, db.connection, IdempotencyKey, "expires_at")
+    row = [
+        key.digest,
+        claim.token,
+        str(key.kind),
+        key.label,
+        now,
+        deadline(claim.columns["expires_at"]),
+    ]
+    params = [*row, *only_if.params, key.digest, deadline(now)]
+    statement = sql.Statement(_FOR_A_REQUEST.format(only_if.sql), params)
+    for token, response, request_hash in sql.fetch(db.connection, statement):
+        kept = None if response is None else bytes(response)
+        no_email = (None, None, None, False, False, False)
+        return Holder(key.digest, token, None, kept, request_hash, False, *no_email)
+    return None
 
 
 def _claim(db: Database, claims: Sequence[Claim]) -> list[Holder | None]:
