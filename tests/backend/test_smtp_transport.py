@@ -11,7 +11,7 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
 from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown
-from django_idemmail.transports.smtp import pool
+from django_idemmail.transports.smtp import EmailBackend, pool
 from tests.support.mail import SMTP, connection, mail_settings, message
 from tests.support.processes import output, wait_until
 from tests.support.redis import free_port
@@ -78,18 +78,24 @@ def test_a_stale_connection_is_replaced_without_a_retry(start_smtp, use, configu
     assert (server.connections, len(server.received)) == (2, 2)
 
 
-def test_an_idle_connection_closes_by_itself(start_smtp, use):
-    server = use(start_smtp(), keep_alive=0.1)
-    message().send()
+def send_with_a_short_keep_alive(server):
+    # Before MAILERS, no setting of Django's can carry this option.
+    backend = EmailBackend(host=server.host, port=server.port, keep_alive=0.1)
+    return backend.send_messages([message()])
+
+
+def test_an_idle_connection_closes_by_itself(start_smtp):
+    server = start_smtp()
+    send_with_a_short_keep_alive(server)
     wait_until(lambda: "QUIT" in server.commands)
-    message().send()
+    send_with_a_short_keep_alive(server)
     assert server.connections == 2
 
 
-def test_a_connection_in_use_is_retired_by_age(start_smtp, use, monkeypatch):
+def test_a_connection_in_use_is_retired_by_age(start_smtp, monkeypatch):
     monkeypatch.setattr(pool, "AGE_LIMIT", 0)
-    server = use(start_smtp(), keep_alive=0.1)
-    wait_until(lambda: message().send() and server.connections > 1)
+    server = start_smtp()
+    wait_until(lambda: send_with_a_short_keep_alive(server) and server.connections > 1)
     assert "QUIT" in server.commands
 
 
