@@ -1,10 +1,12 @@
 import io
 import threading
 import tracemalloc
+from datetime import UTC, datetime
 
 import pytest
 from django.core.management import CommandError, call_command
 from django.db import connection, transaction
+from django.test import override_settings
 
 from django_idemmail import clock, purge
 from django_idemmail.api.view_key import ViewKey
@@ -155,6 +157,26 @@ def test_a_row_behind_the_last_batch_is_not_passed_over():
     old_email(created_at=days_ago(40))
     assert list(batches) == [1]
     assert not left()
+
+
+def test_the_hour_that_the_clocks_repeat_is_not_passed_over(override):
+    for minute in (10, 20, 30):  # Prague's first 02:10, 02:20 and 02:30 of that night.
+        old_email(created_at=datetime(2020, 10, 25, 0, minute, tzinfo=UTC))
+    override(USE_TZ=False, TIME_ZONE="Europe/Prague")
+    assert list(purge.cleanups(batch_size=1)[-1].batches()) == [1, 1, 1]
+
+
+def test_a_batch_resumes_at_the_right_time_after_a_purge_in_another_zone():
+    """A driver's cursor keeps the zone that it first read times in, so none may be reused."""
+    old_email()
+    with override_settings(USE_TZ=False, TIME_ZONE="Pacific/Auckland"):
+        run("--batch-size=1")
+    _first, second = old_email(), old_email()
+    batches = purge.cleanups(batch_size=1)[-1].batches()
+    assert next(batches) == 1
+    behind = old_email(created_at=days_ago(40))
+    assert next(batches) == 1
+    assert left() == {behind}, f"{second} was left to the look from the start."
 
 
 def test_a_dry_run_counts_what_a_real_run_removes():

@@ -38,6 +38,7 @@ from django_idemmail.models import (
     Status,
     Suppression,
     Tag,
+    suppression,
 )
 from django_idemmail.models.email import foreign_relations, refers_to
 
@@ -63,7 +64,11 @@ class Cleanup:
     """Each ends in the column that holds the id of a row that has gone."""
 
     def batches(self) -> Iterator[int]:
-        """Do it, yielding the number of rows in each batch. Stopping midway does no harm."""
+        """Do it, yielding the number of rows in each batch. Stopping midway does no harm.
+
+        It ends only once a look from the start finds nothing. Rows may lie behind the last batch:
+        one that was in use, or without USE_TZ those of the hour that the clocks repeat.
+        """
         connection = self.db.connection
         size = min(self.batch_size, connection.features.max_query_params or self.batch_size)
         skip_locked = connection.features.has_select_for_update_skip_locked
@@ -73,7 +78,7 @@ class Cleanup:
             count, reached = self.db.run(partial(self._one_batch, rest, size))
             if reached is None and rest is rows:
                 return
-            if reached is None:  # One more look from the start, for any row that was passed over.
+            if reached is None:
                 rest = rows
                 continue
             if connection.vendor == "sqlite":  # Other writers do not queue, but poll for a gap.
@@ -167,7 +172,7 @@ def erase_unused_parts() -> None:
 
 def delete_expired_suppressions() -> None:
     db = Database()
-    db.run(db.rows(Suppression).filter(keep_until__lte=clock.now()).delete)
+    db.run(db.rows(Suppression).filter(suppression.expired()).delete)
 
 
 def cleanups(batch_size: int = BATCH_SIZE) -> list[Cleanup]:
