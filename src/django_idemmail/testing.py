@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from smtplib import SMTPRecipientsRefused
 from typing import Any
 
 from django.conf import settings
@@ -9,8 +10,8 @@ from django.core import mail
 from django.core.mail.backends import locmem
 from django.test.utils import TestContextDecorator, override_settings
 
-from django_idemmail.delivery.services import configured_mailers
-from django_idemmail.exceptions import DeliveryFailed
+from django_idemmail.delivery.service import configured_mailers
+from django_idemmail.delivery.services import configured_route
 
 _BACKEND = "django_idemmail.backends.EmailBackend"
 
@@ -25,7 +26,8 @@ class OutboxBackend(locmem.EmailBackend):
     def send_messages(self, messages: Sequence[mail.EmailMessage]) -> int:
         fault = self.faults.popleft() if self.faults else None
         if fault == "refusal":
-            raise DeliveryFailed("Refused by the test.")
+            reply = (550, b"Refused by the test.")  # For the recipients, so no backup is asked.
+            raise SMTPRecipientsRefused(dict.fromkeys(messages[0].recipients(), reply))
         count = super().send_messages(messages)
         if fault == "lost reply":
             raise TimeoutError("The test lost the reply.")
@@ -54,12 +56,11 @@ class idempotent_outbox(TestContextDecorator):
 
     def enable(self) -> "idempotent_outbox":
         self._faults.clear()
-        service = {
-            "NAME": "outbox",
-            "BACKEND": f"{__name__}.OutboxBackend",
-            "OPTIONS": {"faults": self._faults},
-        }
-        own = {**getattr(settings, "IDEMMAIL", {}), "SERVICES": [service], "DELIVERY": "inline"}
+        outbox = {"BACKEND": f"{__name__}.OutboxBackend", "OPTIONS": {"faults": self._faults}}
+        # It also goes by the names of the project's services, which `send_through` may ask for.
+        names = dict.fromkeys(["outbox", *(one.name for one in configured_route("").services)])
+        services = [{"NAME": name, **outbox} for name in names]
+        own = {**getattr(settings, "IDEMMAIL", {}), "SERVICES": services, "DELIVERY": "inline"}
         door: dict[str, Any] = {"EMAIL_BACKEND": _BACKEND}
         if (mailers := configured_mailers()) is not None:
             door = {"MAILERS": {alias: {"BACKEND": _BACKEND} for alias in mailers}}

@@ -2,6 +2,7 @@ import pytest
 from django.core import mail
 from django.test import TestCase
 
+from django_idemmail import send_options
 from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown
 from django_idemmail.testing import idempotent_outbox
 from tests.support.mail import message, send
@@ -26,6 +27,18 @@ def test_it_fails_on_request():
                 message(key="k").send()
             assert len(mail.outbox) == arrived
         assert send(key="k").status == "unknown"
+
+
+@pytest.mark.django_db
+def test_it_stands_in_for_each_service_that_a_message_may_name(configure):
+    console = "django.core.mail.backends.console.EmailBackend"
+    configure(SERVICES=[{"BACKEND": console, "NAME": name} for name in ("receipts", "news")])
+    with idempotent_outbox() as outbox, send_options(send_through=["news", "receipts"]):
+        outbox.refuse_next()
+        with pytest.raises(DeliveryFailed, match="Refused by the test"):
+            message(key="k").send()
+        assert send(key="k").status == "sent"
+    assert len(mail.outbox) == 1
 
 
 @idempotent_outbox(CONTENT_WINDOW=0)
