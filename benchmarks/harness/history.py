@@ -14,7 +14,7 @@ from benchmarks.harness.messages import HTML, TEXT, receipt
 from django_idemmail import FOREVER
 from django_idemmail.clock import DAY
 from django_idemmail.message.capture import capture
-from django_idemmail.models import Email, Event, FurtherRecipient, IdempotencyKey
+from django_idemmail.models import Email, Event, FurtherRecipient, IdempotencyKey, Suppression, Tag
 
 CUSTOMERS = 200_000
 _FAILED, _UNKNOWN, _COPIED, _REPEATED = "n % 97 = 1", "n % 9973 = 2", "n % 19 = 3", "n % 31 = 4"
@@ -76,8 +76,12 @@ class _Series:
             )
 
 
-def fill_ours(count=1_000_000, *, days=30, days_ago=0, all_keys=False):
-    """About 1% failed and 0.01% unknown. Keys are there for the last day, or else for all."""
+def fill_ours(count=1_000_000, *, days=30, days_ago=0, all_keys=False, labels=False):
+    """About 1% failed and 0.01% unknown. Keys are there for the last day, or else for all.
+
+    With `labels`, each is about workspace n % 200000, and the oldest 2% are a newsletter: of low
+    priority, and tagged "sale". The rest are tagged "receipt", and the very oldest "launch".
+    """
     series = _Series(count, days, days_ago)
     explicit, troubled = "n % 4 = 0", f"({_FAILED} OR {_UNKNOWN})"
     kind = _when(explicit, "'explicit'", "'metadata'")
@@ -88,8 +92,14 @@ def fill_ours(count=1_000_000, *, days=30, days_ago=0, all_keys=False):
     content = capture(receipt()).dumps()
     blob = _by_vendor(postgresql=f"'\\x{content.hex()}'::bytea", other=f"x'{content.hex()}'")
     kept = f"({_UNKNOWN} OR {_FAILED} AND {series.newer_than(7)})"
+    newsletter = f"n < {count // 50}"
+    labelled = {
+        "about": _join("'django_idemmail.workspace:'", f"n % {CUSTOMERS}"),
+        "priority": _when(newsletter, "'low'", "'normal'"),
+    }
     series.insert(
         Email,
+        **(labelled if labels else {}),
         id=series.email_id(),
         source="'backend'",
         status=_when(_UNKNOWN, "'unknown'", _when(_FAILED, "'failed'", "'sent'")),
@@ -118,6 +128,9 @@ def fill_ours(count=1_000_000, *, days=30, days_ago=0, all_keys=False):
         finished_at=series.at(0.1),
     )
     series.insert(FurtherRecipient, _COPIED, email_id=series.email_id(), address=copy_to)
+    if labels:
+        tag = _when("n = 0", "'launch'", _when(newsletter, "'sale'", "'receipt'"))
+        series.insert(Tag, email_id=series.email_id(), name=tag)
     series.insert(
         Event,
         troubled,
@@ -154,6 +167,20 @@ def fill_lasting_keys(count):
         envelope_hash=series.hash(),
         created_at=series.at(),
         expires_at=series.at(FOREVER.total_seconds()),
+    )
+
+
+def fill_suppressions(count):
+    """Addresses such as "gone{n}@example.net", which no email of the history has."""
+    series = _Series(count, 300, 0)
+    series.insert(
+        Suppression,
+        id=series.email_id(),
+        address=_join("'gone'", "n", "'@example.net'"),
+        type="'bounce'",
+        reason="'550 5.1.1 No such user'",
+        created_at=series.at(),
+        updated_at=series.at(),
     )
 
 
