@@ -9,10 +9,11 @@ import pytest
 import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
+from django.core import mail
 
 from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown
-from django_idemmail.transports.smtp import EmailBackend, pool
-from tests.support.mail import SMTP, connection, mail_settings, message
+from django_idemmail.transports.smtp import pool
+from tests.support.mail import HAS_MAILERS, SMTP, connection, mail_settings, message
 from tests.support.processes import output, wait_until
 from tests.support.redis import free_port
 
@@ -78,24 +79,24 @@ def test_a_stale_connection_is_replaced_without_a_retry(start_smtp, use, configu
     assert (server.connections, len(server.received)) == (2, 2)
 
 
-def send_with_a_short_keep_alive(server):
+def short_lived(use, server):
+    use(server, keep_alive=0.1)
     # Before MAILERS, no setting of Django's can carry this option.
-    backend = EmailBackend(host=server.host, port=server.port, keep_alive=0.1)
-    return backend.send_messages([message()])
+    return connection() if HAS_MAILERS else mail.get_connection(keep_alive=0.1)
 
 
-def test_an_idle_connection_closes_by_itself(start_smtp):
-    server = start_smtp()
-    send_with_a_short_keep_alive(server)
+def test_an_idle_connection_closes_by_itself(start_smtp, use):
+    backend = short_lived(use, server := start_smtp())
+    backend.send_messages([message()])
     wait_until(lambda: "QUIT" in server.commands)
-    send_with_a_short_keep_alive(server)
+    backend.send_messages([message()])
     assert server.connections == 2
 
 
-def test_a_connection_in_use_is_retired_by_age(start_smtp, monkeypatch):
+def test_a_connection_in_use_is_retired_by_age(start_smtp, use, monkeypatch):
     monkeypatch.setattr(pool, "AGE_LIMIT", 0)
-    server = start_smtp()
-    wait_until(lambda: send_with_a_short_keep_alive(server) and server.connections > 1)
+    backend = short_lived(use, server := start_smtp())
+    wait_until(lambda: backend.send_messages([message()]) and server.connections > 1)
     assert "QUIT" in server.commands
 
 
