@@ -1,14 +1,18 @@
 """The HTTP API under gunicorn, and `idempotent` beside drf-idempotency's database store."""
 
 import random
+from contextlib import nullcontext
 from functools import partial
 from uuid import uuid4
 
+from django.db import connection
+
 from benchmarks.api_site.load import WORKERS, exchange, gunicorn, post
 from benchmarks.api_site.models import Payment
+from benchmarks.harness.delay import database_away
 from benchmarks.harness.measure import interleave, timed
 from benchmarks.harness.report import Comparison, Table, per_second
-from django_idemmail.models import ApiKey, Email, Template, Workspace
+from django_idemmail.models import ApiKey, Contact, Domain, Email, Template, Workspace
 
 SETTINGS = "benchmarks.api_site.settings"
 DATABASES = ["postgresql"]
@@ -16,12 +20,14 @@ REQUIRES = ["django>=5.2,<5.3", "drf-idempotency==1.0.0", "gunicorn"]
 
 TEXT = "Your parcel is on its way. " * 38
 HTML = "<p>Your parcel is on its way.</p>" * 90
+_VIEWS = ("bare", "ours", "theirs")
 
 
 def run(quick):
-    rounds, count = (5, 200) if quick else (15, 500)
-    print(f"\nGunicorn has {WORKERS} sync workers, which keep their database connections.")
-    with gunicorn() as address:
+    rounds, count = (3, 200) if quick else (9, 400)
+    print(f"\nGunicorn has {WORKERS} sync workers, which keep their connections unless it says so.")
+    _in_a_transaction(rounds, count)
+    with gunicorn(CONN_MAX_AGE=None) as address:
         _decorator(address, rounds, count)
         _sending(address, rounds, count)
 
@@ -38,13 +44,35 @@ def _rate(address, request, model, count, *, status, replay_status=None):
     return count / seconds
 
 
-def _decorator(address, rounds, count):
-    def contestant(path, **options):
-        request = partial(post, path, {"amount": 1042})
-        return partial(_rate, address, request, Payment, count, status=201, **options)
+def _payments(address, path, count, **options):
+    request = partial(post, f"/{path}", {"amount": 1042})
+    return partial(_rate, address, request, Payment, count, status=201, **options)
 
-    cases = {path: contestant(f"/{path}") for path in ("bare", "ours", "theirs")}
-    cases |= {(path,): contestant(f"/{path}", replay_status=201) for path in ("ours", "theirs")}
+
+def _in_a_transaction(rounds, count):
+    table = Comparison("`idempotent` under `ATOMIC_REQUESTS`, first request")
+    compare = partial(table.faster, unit=per_second)
+    for case, distance, age, share in [
+        ("1 ms away, `CONN_MAX_AGE = 0`", 0.001, 0, 10),
+        ("1 ms away", 0.001, None, 5),
+        ("Local, `CONN_MAX_AGE = 0`", 0, 0, 8),
+        ("Local", 0, None, 1),
+    ]:
+        with database_away(distance) if distance else nullcontext():
+            port = connection.settings_dict["PORT"]
+            with gunicorn(ATOMIC_REQUESTS=True, CONN_MAX_AGE=age, PORT=port) as address:
+                cases = {path: _payments(address, path, count // share) for path in _VIEWS}
+                interleave(cases, 1)  # Warms the workers up.
+                rates = interleave(cases, rounds)
+        compare(case, rates["ours"], "drf-idempotency", rates["theirs"], at_least=2)
+        compare(case, rates["ours"], "the bare view", rates["bare"])
+
+
+def _decorator(address, rounds, count):
+    cases = {path: _payments(address, path, count) for path in _VIEWS}
+    cases |= {
+        (path,): _payments(address, path, count, replay_status=201) for path in ("ours", "theirs")
+    }
     cases |= {
         f"{path}, mixed": partial(_mixed, address, path, count) for path in ("ours", "theirs")
     }
@@ -52,7 +80,7 @@ def _decorator(address, rounds, count):
     cases["empty"] = lambda: count / timed(lambda: exchange(address, empty, status=201))
     interleave(cases, 1)  # Warms the workers up.
     rates = interleave(cases, rounds)
-    table = Comparison("`idempotent` on a view with one INSERT")
+    table = Comparison("`idempotent` outside a transaction")
     compare = partial(table.faster, unit=per_second)
     compare("First request", rates["ours"], "drf-idempotency", rates["theirs"], at_least=1.5)
     compare("Replay", rates["ours",], "drf-idempotency", rates["theirs",], at_least=1.5)
@@ -80,6 +108,9 @@ def _client(name, **limits):
         text="Parcel {{parcel}}: " + TEXT,
         html="<h1>Parcel {{parcel}}</h1>" + HTML,
     )
+    if limits:
+        Domain.objects.create(workspace=workspace, name="example.com")
+        Contact.objects.create(workspace=workspace, email="bob@example.com", unsubscribed=True)
     return partial(post, Authorization=f"Bearer {ApiKey(workspace=workspace, name=name).issue()}")
 
 
@@ -94,7 +125,7 @@ def _sending(address, rounds, count):
 
     cases = {
         "First request": contestant(free),
-        "First request, with credits and a daily limit": contestant(metered),
+        "First request, with credits, a daily limit, a domain and contacts": contestant(metered),
         "Replay": contestant(free, replay_status=200),
     }
     table = Table("`POST /v2/emails`, 4 KB, queued for a worker", "Case", "Requests")

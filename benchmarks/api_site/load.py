@@ -1,6 +1,7 @@
 """Gunicorn, and a client on bare sockets, which leaves the cores to the server."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -19,11 +20,13 @@ def post(path, body, **headers):
 
 
 @contextmanager
-def gunicorn():
+def gunicorn(**database):
+    """`database` is added to its entry in DATABASES."""
+    environment = os.environ | {"BENCHMARK_CONNECTION": json.dumps(database)}
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, "-m", "gunicorn", "django.core.wsgi:get_wsgi_application()"]
         command += [f"--workers={WORKERS}", f"--bind=fd://{listener.fileno()}", "--log-level=error"]
-        server = subprocess.Popen(command, pass_fds=[listener.fileno()])
+        server = subprocess.Popen(command, pass_fds=[listener.fileno()], env=environment)
         try:
             yield listener.getsockname()
         finally:

@@ -1,9 +1,12 @@
+import json
+import os
+
 from benchmarks.harness.settings import *  # noqa: F403
 from benchmarks.harness.settings import DATABASES
 
 INSTALLED_APPS = ["django_idemmail", "drf_idempotency", "benchmarks.api_site"]
 ROOT_URLCONF = "benchmarks.api_site.urls"
-DATABASES["default"]["CONN_MAX_AGE"] = None
+DATABASES["default"] |= json.loads(os.environ.get("BENCHMARK_CONNECTION", "{}"))
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],

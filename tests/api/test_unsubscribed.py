@@ -66,7 +66,7 @@ def test_a_batch_asks_once(api, smtp):
         results = api.batch([parcel(), bob] * 5)
     assert ["error" in result for result in results] == [True, False] * 5
     assert recipients(smtp) == [["bob@example.com"]] * 5
-    assert sum("idemmail_contact" in query["sql"] for query in queries) == 1
+    assert sum("unsubscribed" in query["sql"] for query in queries) == 1
 
 
 def test_mail_that_has_waited_is_checked_again(api, smtp, travel):

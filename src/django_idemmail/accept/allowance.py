@@ -1,20 +1,27 @@
 """A workspace's limits and credits. Each distinct recipient of an email counts as one."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from django.db.models import F
 
 from django_idemmail import clock
 from django_idemmail.accept.policy import count_in_window
 from django_idemmail.conf import Rate
-from django_idemmail.database import Database
+from django_idemmail.database import Database, sql
 from django_idemmail.exceptions import IdemmailError
 from django_idemmail.models import Workspace
 from django_idemmail.models.workspace import utc_today
 
-_SPENT = ("credits", "usage", "usage_day", "forwards", "forward_hour")
+_SPENT = ("credits", "usage_day", "usage", "forward_hour", "forwards")
+_READ = ("id", "per_second_limit", "daily_limit", "hourly_forward_limit", *_SPENT)
+# In the model's order, as `from_db()` needs them.
+_FIELDS = [field.name for field in Workspace._meta.fields if field.name in _READ]
+COLUMNS = ", ".join(f"w.{name}" for name in _FIELDS)
+"""What an allowance needs of the workspace `w`."""
+_ROW = f"SELECT {COLUMNS} FROM {Workspace._meta.db_table} w WHERE w.id = %s"
 
 
 class OutOfCredits(IdemmailError):
@@ -28,6 +35,11 @@ class LimitReached(IdemmailError):
 
     def __str__(self) -> str:
         return f"This workspace's limit of {self.what} is {self.rate.limit}."
+
+
+def workspace_from(db: Database, values: Sequence[Any]) -> Workspace:
+    """From the values of `COLUMNS`."""
+    return Workspace.from_db(db.alias, _FIELDS, values)
 
 
 def seconds_left(period: int) -> float:
@@ -67,8 +79,15 @@ class Allowance:
     def locked(self, db: Database) -> Iterator[None]:
         """In a transaction: what the block spends is saved, and no one else spends meanwhile."""
         row = db.rows(Workspace).filter(pk=self.workspace.pk)
-        row.update(usage=F("usage"))  # A row lock that SQLite has too.
-        self.workspace = row.get()
+        connection, features = db.connection, db.connection.features
+        if features.has_select_for_update:
+            # A stronger lock would hold up whoever adds a row that refers to the workspace.
+            lock = connection.ops.for_update_sql(no_key=features.has_select_for_no_key_update)
+        else:
+            lock = ""
+            row.update(usage=F("usage"))  # Takes SQLite's one lock.
+        (values,) = sql.fetch(connection, sql.Statement(f"{_ROW} {lock}", [self.workspace.pk]))
+        self.workspace = workspace_from(db, values)
         yield
         row.update(**{name: getattr(self.workspace, name) for name in _SPENT})
 

@@ -8,8 +8,8 @@ from email import message_from_bytes
 from email.message import MIMEPart
 from email.utils import format_datetime
 from functools import cached_property
-from typing import Any
-from uuid import uuid4
+from typing import Any, NamedTuple
+from uuid import UUID, uuid4
 
 from django.core.mail import EmailMultiAlternatives
 from django.db.models import Q
@@ -17,22 +17,30 @@ from django.db.models import Q
 from django_idemmail import clock, templating
 from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.api import wire
+from django_idemmail.api.authentication import Caller
 from django_idemmail.api.errors import ApiError, Cause, unfillable
 from django_idemmail.api.wire import LARGEST_MESSAGE
-from django_idemmail.database import Database
-from django_idemmail.delivery.services import current_route, our_mailers
+from django_idemmail.database import Database, sql
+from django_idemmail.delivery import unsubscribed
+from django_idemmail.delivery.services import Route, current_route, our_mailers
 from django_idemmail.message import address_lists
 from django_idemmail.message.addresses import mailbox
 from django_idemmail.message.capture import capture
 from django_idemmail.message.content import Attachment as StoredAttachment
 from django_idemmail.message.content import Mime
 from django_idemmail.message.read import bare_type
-from django_idemmail.models import ApiKey, Domain, Template
+from django_idemmail.models import Contact, Domain, Template
 from django_idemmail.models.domain import canonical_domain
 from django_idemmail.models.fields import storable
 
 MOST_ATTACHMENTS = 100
 _EMAIL = "message/rfc822"
+# A row without an id says that there are contacts.
+_DOMAINS_AND_CONTACTS = f"""
+    SELECT id, name FROM {Domain._meta.db_table} WHERE workspace_id = %s
+    UNION ALL SELECT NULL, NULL
+    FROM (SELECT 1 FROM {Contact._meta.db_table} WHERE workspace_id = %s LIMIT 1) first_contact
+"""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -94,12 +102,16 @@ def date_header(moment: datetime) -> str:
     return format_datetime(moment.astimezone(UTC))
 
 
+class _Holdings(NamedTuple):
+    domains: dict[UUID | None, str]
+    has_contacts: bool
+
+
 class Composer:
     """Works for one API key, and looks each thing up once, however long the batch."""
 
-    def __init__(self, db: Database, api_key: ApiKey, source: str) -> None:
-        self._db, self._api_key, self._source = db, api_key, source
-        self._route = current_route(our_mailers()[0])
+    def __init__(self, db: Database, caller: Caller, source: str) -> None:
+        self._db, self._caller, self._source = db, caller, source
         self._templates: dict[str, Template | None] = {}
         self._room = LARGEST_MESSAGE
 
@@ -108,7 +120,7 @@ class Composer:
         if name not in self._templates:
             pk = wire.uuid_in(name, "tem", "tpl")
             named = Q(alias=storable(name)) | (Q(pk=pk) if pk else Q())
-            owned = self._db.rows(Template).filter(workspace_id=self._api_key.workspace_id)
+            owned = self._db.rows(Template).filter(workspace_id=self._caller.workspace.pk)
             self._templates[name] = owned.filter(named).first()
         if template := self._templates[name]:
             return template
@@ -148,7 +160,7 @@ class Composer:
         content.message_id = f"<{uuid4().hex}@{domain}>"
         if when:
             content.date = date_header(when)
-        columns.update(workspace_id=self._api_key.workspace_id, api_key_id=self._api_key.pk)
+        columns.update(workspace_id=self._caller.workspace.pk, api_key_id=self._caller.key_id)
         outgoing = Outgoing(content, self._route.through(through), source=self._source, **columns)
         outgoing.queue(when)
         return outgoing
@@ -159,14 +171,27 @@ class Composer:
             domain = canonical_domain(mailbox(sender).rpartition("@")[2])
         except ValueError as error:
             raise ApiError(Cause.INVALID, f"from: {error}") from None
-        tied_to = self._domains.get(self._api_key.sending_domain_id)
+        domains = self._holdings.domains
+        tied_to = domains.get(self._caller.sending_domain_id)
         if tied_to and domain != tied_to:
             raise ApiError(Cause.FORBIDDEN, f"This API key may send only from {tied_to}.")
-        if self._domains and domain not in self._domains.values():
+        if domains and domain not in domains.values():
             raise ApiError(Cause.FOREIGN_DOMAIN, f"{domain} is not a domain of this workspace.")
         return domain
 
+    def unsubscribed_among(self, mailboxes: Sequence[str]) -> set[str]:
+        if not (mailboxes and self._holdings.has_contacts):
+            return set()
+        return unsubscribed.among(self._db, self._caller.workspace.pk, mailboxes)
+
     @cached_property
-    def _domains(self) -> dict[Any, str]:
-        owned = self._db.rows(Domain).filter(workspace_id=self._api_key.workspace_id)
-        return dict(owned.values_list("pk", "name"))
+    def _route(self) -> Route:
+        return current_route(our_mailers()[0])
+
+    @cached_property
+    def _holdings(self) -> _Holdings:
+        db = self._db
+        statement = sql.Statement(_DOMAINS_AND_CONTACTS, [self._caller.workspace.pk] * 2)
+        rows = db.read(lambda: sql.fetch(db.connection, statement))
+        domains = {Domain._meta.pk.to_python(pk): name for pk, name in rows if pk}
+        return _Holdings(domains, has_contacts=len(rows) > len(domains))

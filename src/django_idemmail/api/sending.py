@@ -15,6 +15,7 @@ from django_idemmail import clock
 from django_idemmail.accept import intake
 from django_idemmail.accept.allowance import Allowance
 from django_idemmail.accept.outgoing import Outgoing
+from django_idemmail.api.compose import Composer
 from django_idemmail.api.errors import ApiError, Cause, drop_frames
 from django_idemmail.api.wire import LARGEST_MESSAGE
 from django_idemmail.conf import config
@@ -70,8 +71,10 @@ class Item:
 
 
 class Sender:
-    def __init__(self, db: Database, protocol: Protocol, allowance: Allowance) -> None:
-        self.db, self.protocol, self.allowance = db, protocol, allowance
+    def __init__(
+        self, db: Database, protocol: Protocol, composer: Composer, allowance: Allowance
+    ) -> None:
+        self.db, self.protocol, self.composer, self.allowance = db, protocol, composer, allowance
         self._size = 0
 
     def send(self, items: Sequence[Item]) -> list[Email]:
@@ -132,8 +135,8 @@ class Sender:
         self, new: dict[Item, Outgoing]
     ) -> list[tuple[Item, RecipientBlocked]]:
         """Return those that have no recipient left."""
-        everyone = (box for one in new.values() for box in one.envelope.recipients)
-        gone, blocked = unsubscribed.among(self.db, self.allowance.workspace.pk, everyone), []
+        everyone = [box for one in new.values() for box in one.envelope.recipients]
+        gone, blocked = self.composer.unsubscribed_among(everyone), []
         for item, one in new.items():
             try:
                 unsubscribed.leave_out(one.email, one.envelope, gone)

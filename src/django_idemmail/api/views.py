@@ -84,10 +84,10 @@ class ProtocolViewSet(ViewSet):
 
     def initial(self, request: Any, *args: Any, **kwargs: Any) -> None:
         self.db = Database()
-        self.api_key = authenticate(self.db, request._request)
+        self.caller = authenticate(self.db, request._request)
         if self.action not in self.action_map.values():
             raise MethodNotAllowed(request.method)
-        if self.api_key.scope != Scope.FULL and self.action not in self.sending_actions:
+        if self.caller.scope != Scope.FULL and self.action not in self.sending_actions:
             raise ApiError(Cause.FORBIDDEN, "This needs an API key with the scope 'full'.")
         if self.action not in self.query_actions:
             fields.validated(fields.Body, fields.single_values(request.query_params))
@@ -148,13 +148,13 @@ class ProtocolViewSet(ViewSet):
 
     @cached_property
     def composer(self) -> Composer:
-        return Composer(self.db, self.api_key, self.protocol.source)
+        return Composer(self.db, self.caller, self.protocol.source)
 
     def emails(self) -> QuerySet[Email]:
         """The workspace's emails or, for a `sending` key, those that it sent."""
-        emails = self.db.rows(Email).filter(workspace_id=self.api_key.workspace_id)
-        if self.api_key.scope != Scope.FULL:
-            emails = emails.filter(api_key_id=self.api_key.pk)
+        emails = self.db.rows(Email).filter(workspace_id=self.caller.workspace.pk)
+        if self.caller.scope != Scope.FULL:
+            emails = emails.filter(api_key_id=self.caller.key_id)
         return emails.defer("content")
 
     def email(self, public_id: str) -> Email:
@@ -164,8 +164,8 @@ class ProtocolViewSet(ViewSet):
         raise ApiError(Cause.NO_EMAIL, f"This API key has no email {public_id[:100]!r}.")
 
     def take(self, items: Sequence[Item], *, forwarding: bool = False) -> None:
-        self.allowance = Allowance(self.api_key.workspace, forwarding=forwarding)
-        if accepted := Sender(self.db, self.protocol, self.allowance).send(items):
+        self.allowance = Allowance(self.caller.workspace, forwarding=forwarding)
+        if accepted := Sender(self.db, self.protocol, self.composer, self.allowance).send(items):
             self.afterwards = lambda: handoff.start(accepted)
 
     @staticmethod

@@ -60,7 +60,7 @@ class EmailViewSet(EmailitViewSet):
 
     def list(self, request: Any) -> Answer:
         """The workspace's emails, newest first."""
-        domains = self.db.rows(Domain).filter(workspace_id=self.api_key.workspace_id)
+        domains = self.db.rows(Domain).filter(workspace_id=self.caller.workspace.pk)
         return self.page(lists.emails(domains), self.emails(), shapes.summary)
 
     def retrieve(self, request: Any, id: str) -> Answer:
@@ -120,11 +120,11 @@ class EmailViewSet(EmailitViewSet):
         if email.status not in (Status.FAILED, Status.HELD):
             raise self._wrong_state("retry", email, rule)
         envelope = envelope_for(email, self._content(email, "Cannot retry email"))
-        gone = unsubscribed.among(self.db, email.workspace_id, envelope.recipients)
+        gone = self.composer.unsubscribed_among(envelope.recipients)
         unsubscribed.leave_out(copy(email), envelope, gone)
         block_list.check(envelope.recipients)
         self.composer.check_sender(email.from_email)
-        self.allowance = Allowance(self.api_key.workspace, forwarding=False)
+        self.allowance = Allowance(self.caller.workspace, forwarding=False)
         self.allowance.count_this_second(1)
         decide = decisions.release if email.status == Status.HELD else decisions.resend
         if not decide(email, self._actor, later=True):
@@ -134,7 +134,7 @@ class EmailViewSet(EmailitViewSet):
 
     @property
     def _actor(self) -> str:
-        return f"API key {self.api_key.name}"
+        return f"API key {self.caller.key_name}"
 
     def _content(self, email: Email, title: str = "Content not available") -> Content:
         if content := storage.load(self.db, email):

@@ -37,7 +37,7 @@ class ResourceViewSet(EmailitViewSet):
 
     def create(self, request: Any) -> Answer:
         """Create one, or get 409 with the one that exists."""
-        return self._save(self.model(workspace=self.api_key.workspace), 201)
+        return self._save(self.model(workspace=self.caller.workspace), 201)
 
     def list(self, request: Any) -> Answer:
         """The workspace's own, newest first."""
@@ -65,7 +65,7 @@ class ResourceViewSet(EmailitViewSet):
         return Answer(shape)
 
     def owned(self, model: Any = None) -> QuerySet[Any]:
-        return self.db.rows(model or self.model).filter(workspace_id=self.api_key.workspace_id)
+        return self.db.rows(model or self.model).filter(workspace_id=self.caller.workspace.pk)
 
     def referred_to(self, model: Any, field: str, ids: Sequence[str]) -> Sequence[Any]:
         pks = {name: wire.uuid_in(name, model.id_prefix) for name in ids}

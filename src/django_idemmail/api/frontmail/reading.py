@@ -115,7 +115,7 @@ class TemplateViewSet(FrontmailViewSet):
 
     def list(self, request: Any) -> Answer:
         """The workspace's templates."""
-        owned = self.db.rows(Template).filter(workspace_id=self.api_key.workspace_id)
+        owned = self.db.rows(Template).filter(workspace_id=self.caller.workspace.pk)
         return Answer({"items": [_template(one) for one in owned.order_by("name", "pk")]})
 
     def retrieve(self, request: Any, id: str) -> Answer:
