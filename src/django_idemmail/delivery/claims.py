@@ -6,7 +6,6 @@ The database is the only authority, and the key table's primary key picks the wi
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Self
 from uuid import UUID, uuid4
 
@@ -34,10 +33,11 @@ _FOR_A_REQUEST = f"""
     WITH won AS (
         INSERT INTO {_KEYS} (id, token, kind, label, request_hash, created_at, expires_at)
         SELECT %s, %s, %s, %s, '', %s, %s WHERE {{}} ON CONFLICT DO NOTHING
-        RETURNING token, response, request_hash
+        RETURNING token, response, request_hash, TRUE
     )
-    SELECT * FROM won UNION ALL SELECT token, response, request_hash FROM {_KEYS}
-    WHERE id = %s AND expires_at > %s AND email_id IS NULL
+    SELECT * FROM won UNION ALL
+    SELECT token, response, request_hash, expires_at > %s AND email_id IS NULL
+    FROM {_KEYS} WHERE id = %s
 """
 _ROWS_IN_ONE_STATEMENT = 8
 _ROUNDS = 5
@@ -181,21 +181,19 @@ def claim_for_request(db: Database, claim: Claim, only_if: sql.Statement) -> Hol
     (key,), now = claim.keys, clock.now()
     if not key.label.isascii():  # The database's encoding may not hold it.
         return None
-    deadline = partial(sql.adapt, db.connection, IdempotencyKey, "expires_at")
-    row = [
-        key.digest,
-        claim.token,
-        str(key.kind),
-        key.label,
-        now,
-        deadline(claim.columns["expires_at"]),
-    ]
-    params = [*row, *only_if.params, key.digest, deadline(now)]
-    statement = sql.Statement(_FOR_A_REQUEST.format(only_if.sql), params)
-    for token, response, request_hash in sql.fetch(db.connection, statement):
-        kept = None if response is None else bytes(response)
-        no_email = (None, None, None, False, False, False)
-        return Holder(key.digest, token, None, kept, request_hash, False, *no_email)
+    connection = db.connection
+    as_of, lapse = (
+        sql.adapt(connection, IdempotencyKey, "expires_at", moment)
+        for moment in (now, claim.columns["expires_at"])
+    )
+    row = [key.digest, claim.token, str(key.kind), key.label, now, lapse]
+    params = [*row, *only_if.params, as_of, key.digest]
+    found = sql.fetch(connection, sql.Statement(_FOR_A_REQUEST.format(only_if.sql), params))
+    for token, response, request_hash, in_force in found:
+        if in_force:
+            kept = None if response is None else bytes(response)
+            no_email = (None, None, None, False, False, False)
+            return Holder(key.digest, token, None, kept, request_hash, False, *no_email)
     return None
 
 
