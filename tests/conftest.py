@@ -1,3 +1,6 @@
+import gc
+import os
+import tempfile
 import time
 from contextlib import ExitStack
 
@@ -17,6 +20,25 @@ from tests.support.processes import Processes
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Only the whole default suite gets workers. Chosen tests run in one process."""
+    by_marker = not config.option.markexpr.startswith("not ")
+    return 0 if config.option.file_or_dir or config.option.keyword or by_marker else None
+
+
+def pytest_configure(config):
+    """Without bytecode, each of the many processes that tests start would compile Django anew."""
+    if os.environ.get("PYTHONDONTWRITEBYTECODE"):
+        bytecode = tempfile.TemporaryDirectory(prefix="idemmail-", ignore_cleanup_errors=True)
+        config.add_cleanup(bytecode.cleanup)
+        os.environ["PYTHONPYCACHEPREFIX"] = bytecode.name
+        del os.environ["PYTHONDONTWRITEBYTECODE"]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Spares every later collection a scan of all that has been imported.
 
 
 @pytest.fixture(autouse=True)
