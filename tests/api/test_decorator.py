@@ -55,6 +55,7 @@ def test_a_repeat_gets_the_first_response(atomic, path):
         assert (repeat.status_code, repeat.content) == (201, first.content)
         assert (repeat["Location"], repeat["Content-Type"]) == ("/there", "application/json")
         assert (repeat["Idempotent-Replayed"], dict(repeat.cookies)) == ("true", {})
+        assert "Set-Cookie" not in repeat
     assert "Idempotent-Replayed" not in first
     assert runs() == 1
 
@@ -91,6 +92,20 @@ def test_keys_belong_to_a_user_or_to_the_given_scope(db):
     for user, tenant in ((1, "a"), (2, "a"), (1, "b")):
         post("/strict", user=user, x_tenant=tenant)
     assert runs() == 4
+
+
+def test_rows_in_a_scope_are_told_apart_by_their_ids_not_their_text(db):
+    assert repr(User(pk=1)) == repr(User(pk=2))
+    for user, tenant in ((1, "a"), (1, "a"), (2, "a"), (1, "b")):
+        post("/pair", user=user, x_tenant=tenant)
+    assert runs() == 3
+
+
+@pytest.mark.parametrize("padding", [0, 5 * 2**20], ids=["small", "large"])
+def test_deeply_nested_json_is_the_views_business(db, override, padding):
+    override(DATA_UPLOAD_MAX_MEMORY_SIZE=None)
+    body = "[" * 1200 + "]" * 1200 + " " * padding
+    assert [post("/unread", one).status_code for one in (body, body, "[]")] == [201, 201, 409]
 
 
 class TokenUser:

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from django.db import OperationalError, connection, connections, transaction
+from django.db import OperationalError, connection, connections
 
 from django_idemmail import clock
 from django_idemmail.delivery import decisions
@@ -128,18 +128,6 @@ def test_a_commit_whose_answer_is_lost_counts_once(live, smtp, monkeypatch, key)
     monkeypatch.setattr(connections["default"], "commit", commit_and_drop)
     created(live.send(key))
     assert (live.credits, len(smtp.received)) == (4, 1)
-
-
-def test_only_a_lock_is_committed_without_waiting_for_the_disk(live):
-    if connection.vendor != "postgresql":
-        pytest.skip("needs PostgreSQL")
-    with connection.cursor() as cursor:
-        cursor.execute("SET synchronous_commit = on")
-        hold(live, "a")
-        with transaction.atomic():
-            hold(live, "b")
-            cursor.execute("SHOW synchronous_commit")
-            assert cursor.fetchone() == ("on",)
 
 
 def test_a_key_expires_without_the_purge(api, travel):

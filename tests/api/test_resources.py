@@ -83,6 +83,30 @@ def test_what_was_read_can_be_sent_back_but_an_id_cannot_be_changed(api, noun):
     assert api.post(path, {"id": "x"}).json()["message"] == "id: This field cannot be changed."
 
 
+@pytest.mark.parametrize(
+    ("noun", "field", "name"),
+    [
+        ("domains", "name", "Bücher.example"),
+        ("contacts", "email", "Ann@Example.com"),
+        ("suppressions", "email", "Ann@Bücher.example"),
+    ],
+)
+def test_a_resource_is_found_by_the_name_that_it_was_given(api, noun, field, name):
+    made = created(api.post(f"/v2/{noun}", {field: name}))
+    assert api.get(f"/v2/{noun}/{name}").json() == made
+    assert api.get(f"/v2/{noun}/ü..ü").status_code == 404
+
+
+def test_an_address_whose_suppression_has_ended_can_be_suppressed_again(api, smtp):
+    ended = {"email": "ann@example.com", "keep_until": "2020-01-01T00:00:00Z"}
+    others = Api()
+    for client in (api, others):
+        created(client.post("/v2/suppressions", ended))
+    created(api.post("/v2/suppressions", {"email": "ann@example.com"}))
+    assert api.get(api.sent()).json()["status"] == "suppressed"
+    assert (smtp.received, len(others.get("/v2/suppressions").json()["data"])) == ([], 1)
+
+
 def test_a_domain_claims_no_check(api):
     domain = created(api.post("/v2/domains", {"name": "example.com"}))
     verified = api.post(f"/v2/domains/{domain['id']}/verify").json()

@@ -31,6 +31,7 @@ def work(request):
     sizes = [len(file.read()) for file in request.FILES.values()]
     response = Response({"name": group.name, "sizes": sizes}, 201, headers={"Location": "/there"})
     response.set_cookie("private", "1")
+    response["Set-Cookie"] = "raw=1"
     return response
 
 
@@ -47,7 +48,12 @@ def tenant(request):
     return request.headers["X-Tenant"]
 
 
+def pair(request):
+    return request.headers["X-Tenant"], request.user
+
+
 urlpatterns = [
+    path("pair", api_view(["POST"])(idempotent(scope=pair)(work))),
     path("method", Method.as_view()),
     path("function", api_view(["POST"])(idempotent(work))),
     path("strict", api_view(["POST"])(idempotent(required=True, scope=tenant)(work))),

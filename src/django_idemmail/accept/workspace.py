@@ -23,9 +23,8 @@ def configured_id(db: Database) -> int | None:
     # Outside the caller's transaction: others would wait for a row made in it, and on SQLite
     # even a read there makes the caller's next write fail beside another writer.
     outside = db.outside_transaction()
+    reader = outside if db.connection.vendor == "sqlite" else db
     try:
-        return (outside if db.connection.vendor == "sqlite" else db).read(find) or outside.run(
-            create
-        )
+        return reader.read(find) or outside.run(create)
     except Busy:
         return db.run(create)

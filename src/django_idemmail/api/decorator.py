@@ -6,20 +6,16 @@ import json
 import logging
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar, overload
 from uuid import UUID
 
-from django.core.exceptions import RequestDataTooBig
-from django.core.files.uploadedfile import UploadedFile
 from django.db import Error
-from django.http import HttpResponse, RawPostDataException
-from django.utils.datastructures import MultiValueDict
+from django.http import HttpResponse
 from rest_framework.exceptions import APIException
 from rest_framework.permissions import SAFE_METHODS
 from rest_framework.request import Request
 
-from django_idemmail.api import wire
+from django_idemmail.api import hashing, wire
 from django_idemmail.api.view_key import ViewKey
 from django_idemmail.database import Database
 from django_idemmail.exceptions import (
@@ -127,8 +123,14 @@ def _owner(request: Request, scope: ScopeFunction | None) -> str:
         return ""
     if isinstance(owner, str | int):
         return f"scope:{owner}"
+    return _identity(owner)
+
+
+def _identity(owner: Any) -> str:
     # `__class__` sees through a lazy user. An object's text may well be the same for two.
     name, identity = owner.__class__.__qualname__, getattr(owner, "pk", owner)
+    if isinstance(owner, tuple | list) and any(hasattr(one, "pk") for one in owner):
+        identity = [_identity(one) if hasattr(one, "pk") else one for one in owner]
     # All unsaved rows would share their responses, and a memory address is soon someone else's.
     if identity is None or " object at 0x" in str(identity):
         raise ConfigurationError(
@@ -138,46 +140,11 @@ def _owner(request: Request, scope: ScopeFunction | None) -> str:
     return f"{name}:{identity}"
 
 
-def _request_hash(request: Request) -> str:
-    http = request._request
-    target = (http.method, http.path, http.META.get("QUERY_STRING", ""))
-    return wire.request_hash(target, _content(request), default=_plain)
-
-
-def _content(request: Request) -> Any:
-    http = request._request
-    # A multipart body has a new boundary on every try.
-    if http.content_type != "multipart/form-data":
-        with suppress(RawPostDataException, RequestDataTooBig):
-            body = http.body  # Unlike `request.data`, it leaves the view both ways to read.
-            with suppress(ValueError, RecursionError):
-                if not wire.has_too_many_values(text := body.decode()):
-                    return ["parsed", _DECODER.decode(text)]
-            return ["raw", body]
-    data = request.data
-    return ["parsed", dict(data.lists()) if isinstance(data, MultiValueDict) else data]
-
-
-def _plain(value: Any) -> str:
-    if isinstance(value, UploadedFile):
-        found = hashlib.sha256()
-        for chunk in value.chunks():
-            found.update(chunk)
-        value.seek(0)
-        return f"{value.name}:{found.hexdigest()}"
-    return hashlib.sha256(value).hexdigest() if isinstance(value, bytes) else str(value)
-
-
-_DECODER = json.JSONDecoder(parse_float=lambda text: ["float", text])  # No digit is rounded off.
-
-
 def _pack(response: Any) -> bytes:
     if response.streaming:  # It can be read once, and that is the client's turn.
         return b""
-    return b"%s\n%s" % (
-        json.dumps([response.status_code, dict(response.items())]).encode(),
-        response.content,
-    )
+    headers = {name: value for name, value in response.items() if name.lower() != "set-cookie"}
+    return b"%s\n%s" % (json.dumps([response.status_code, headers]).encode(), response.content)
 
 
 def _unpack(stored: bytes) -> HttpResponse:
@@ -190,7 +157,7 @@ def _unpack(stored: bytes) -> HttpResponse:
 
 
 def _once(request: Request, key: Key, view: Callable[[], Any]) -> Any:
-    db, request_hash = Database(), _request_hash(request)
+    db, request_hash = Database(), hashing.of_view_request(request)
     with ViewKey(db, key) as view_key:
         try:
             kept = view_key.claim()

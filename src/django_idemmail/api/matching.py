@@ -13,7 +13,7 @@ from django_idemmail.api import wire
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.message.address_lists import check_one_line
 from django_idemmail.message.addresses import mailbox
-from django_idemmail.models import FurtherRecipient
+from django_idemmail.models import Email, FurtherRecipient
 
 _LONGEST_VALUE = 998
 _TEXT_LOOKUPS = {
@@ -105,18 +105,27 @@ class Sender(Address):
         return found | super().having(*inside[condition]) if condition in inside else found
 
 
-class Recipient(Address):
+class Mailbox(Address):
+    """Its column holds a bare address in lower case, so an exact match can use an index."""
+
+    def having(self, condition: str, address: str) -> Q:
+        return Q(**{f"{self.column}__{condition.replace('_', '')}": address.lower()})
+
+
+class Recipient(Mailbox):
     """Any address in to, cc or bcc."""
 
     def __init__(self) -> None:
         super().__init__("recipient")
 
     def having(self, condition: str, address: str) -> Q:
-        # The columns are in lower case, so that an exact match can use their indexes.
-        lookup, address = condition.replace("_", ""), address.lower()
-        further = FurtherRecipient.objects.filter(**{f"address__{lookup}": address})
-        first = Q(**{f"recipient__{lookup}": address})
-        return first | Q(Exists(further.filter(email_id=OuterRef("pk"))))
+        first = super().having(condition, address)
+        further = FurtherRecipient.objects.filter(Mailbox("address").having(condition, address))
+        if condition != "exact":
+            return first | Q(Exists(further.filter(email_id=OuterRef("pk"))))
+        # With OR between the two, databases read every row.
+        firsts = Email.objects.filter(first).values("pk")
+        return Q(pk__in=firsts.union(further.values("email_id"), all=True))
 
 
 class Time(Filter):

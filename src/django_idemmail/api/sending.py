@@ -81,14 +81,14 @@ class Sender:
         """Return the accepted emails. What it raises applies to all, and none was accepted."""
         db = self.db
         self.allowance.check()
-        claims = [Claim(self._keys(item)) for item in items]
-        found = db.read(lambda: intake.look(db, claims))
+        claims = {item: Claim(self._keys(item)) for item in items}
+        found = db.read(lambda: intake.look(db, [*claims.values()]))
         answers: dict[Item, intake.Answer] = dict(zip(items, found, strict=True))
         # For the whole batch: clients repeat a failed request, but never a failed item.
         if any(holder and holder.busy for holder in found):
             raise IdempotencyInProgress(_IN_PROGRESS)
         new: dict[Item, Outgoing] = {}
-        for item, claim in zip(items, claims, strict=True):
+        for item, claim in claims.items():
             try:
                 if not answers[item]:
                     new[item] = self._build(item, claim.keys)
@@ -106,7 +106,7 @@ class Sender:
         for item, answer in answers.items():
             try:
                 if answer:
-                    self._replay_or_refuse(item, answer)
+                    self._replay_or_refuse(item, claims[item].keys, answer)
             except IdemmailError as refusal:
                 drop_frames(refusal)
                 item.refusal = refusal
@@ -144,16 +144,18 @@ class Sender:
                 blocked.append((item, refusal))
         return blocked
 
-    def _replay_or_refuse(self, item: Item, answer: Holder | Exception) -> None:
+    def _replay_or_refuse(
+        self, item: Item, keys: Sequence[Key], answer: Holder | Exception
+    ) -> None:
         if isinstance(answer, Holder):
-            return self._replay(item, answer)
+            return self._replay(item, keys, answer)
         if isinstance(answer, Error):
             raise IdempotencyUnavailable("The database cannot be reached.")
         if isinstance(answer, _MALFORMED) and not isinstance(answer, IdemmailError):
             raise UnsupportedMessage(f"The email cannot be built: {answer}") from answer
         raise answer
 
-    def _replay(self, item: Item, holder: Holder) -> None:
+    def _replay(self, item: Item, keys: Sequence[Key], holder: Holder) -> None:
         if holder.busy:
             raise IdempotencyInProgress(_IN_PROGRESS)
         source, _, answer = (holder.response or b"").partition(b"\n")
@@ -169,7 +171,7 @@ class Sender:
             )
         if self.allowance.limits_forwards:
             self.db.run(self._count_forward)
-        repeats.note_replay(self.db, holder, self._keys(item), item.key, differs=item.differs)
+        repeats.note_replay(self.db, holder, keys, item.key, differs=item.differs)
         item.answer, item.replayed = answer, True
 
     def _count_forward(self) -> None:

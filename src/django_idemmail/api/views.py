@@ -17,7 +17,7 @@ from rest_framework.viewsets import ViewSet
 
 from django_idemmail import clock
 from django_idemmail.accept.allowance import Allowance, seconds_left
-from django_idemmail.api import fields, wire
+from django_idemmail.api import fields, json_body, wire
 from django_idemmail.api.authentication import authenticate
 from django_idemmail.api.compose import Composer
 from django_idemmail.api.errors import ApiError, Cause, drop_frames, explain
@@ -89,7 +89,7 @@ class ProtocolViewSet(ViewSet):
             raise MethodNotAllowed(request.method)
         if self.caller.scope != Scope.FULL and self.action not in self.sending_actions:
             raise ApiError(Cause.FORBIDDEN, "This needs an API key with the scope 'full'.")
-        if self.action not in self.query_actions:
+        if self.action not in self.query_actions and request.META.get("QUERY_STRING"):
             fields.validated(fields.Body, fields.single_values(request.query_params))
         if self.action not in self.body_actions:
             fields.validated(fields.Body, self.body())
@@ -144,7 +144,7 @@ class ProtocolViewSet(ViewSet):
         return super().finalize_response(request, response, *args, **kwargs)
 
     def body(self) -> dict[str, Any]:
-        return wire.read_object(self.request._request)
+        return json_body.read_object(self.request._request)
 
     @cached_property
     def composer(self) -> Composer:

@@ -1,86 +1,23 @@
-"""JSON, ids and times as they travel."""
+"""Ids, times, addresses and keys as they travel."""
 
-import hashlib
 import json
-import math
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from itertools import accumulate, islice
+from email.utils import parseaddr
 from typing import Any
 from uuid import UUID
 
 from django.http import HttpRequest
 
-from django_idemmail.api.errors import ApiError, Cause
-from django_idemmail.models.fields import storable
+from django_idemmail.message.addresses import mailbox
 
 LARGEST_MESSAGE = 40 * 1024 * 1024
-# Room for the largest message in base64.
-LARGEST_BODY = LARGEST_MESSAGE * 7 // 5
-DEEPEST_JSON = 32
-MOST_JSON_VALUES = 200_000
-LONGEST_JSON_NAME = 1000
 
-_PIECE = 2**16
 _PUBLIC_ID = re.compile(r"([a-z]+)_([0-9a-f]{32})")
-# Each value in a list or an object follows a comma or an opening bracket, outside any string.
-_UP_TO_A_VALUE = re.compile(
-    r"""
-    (?: [^",\[{]++
-      | " [^"\\]*+ (?: \\. [^"\\]*+ )*+ "?    # A string, even if it never ends
-      | [\[{] \s*+ [\]}]                      # An empty list or object
-    )*+
-    (?P<start> [,\[{] )?
-    """,
-    re.VERBOSE | re.DOTALL,
-)
-_TOO_DEEP = f"JSON may be nested {DEEPEST_JSON} levels deep."
 
 
 def dumps(data: Any) -> bytes:
     return json.dumps(data, separators=(",", ":")).encode()
-
-
-def request_hash(*values: Any, default: Callable[[Any], str] | None = None) -> str:
-    """The same for JSON that differs only in spacing and in the order of names.
-
-    `default` gives the text of a value that has no form in JSON.
-    """
-    digest = hashlib.sha256()
-    for piece in _pieces(values, default):
-        digest.update(piece.encode())
-    return digest.hexdigest()[:32]
-
-
-def is_longer(data: Any, size: int) -> bool:
-    """Whether it takes more than so many bytes as JSON."""
-    return any(length > size for length in accumulate(map(len, _pieces(data))))
-
-
-def _pieces(data: Any, default: Callable[[Any], str] | None = None) -> Iterator[str]:
-    """`json.dumps(data, sort_keys=True)`, in pieces, as escapes make a text far longer."""
-    if isinstance(data, dict):
-        yield "{"
-        for index, name in enumerate(sorted(data)):
-            yield f"{', ' if index else ''}{json.dumps(name)}: "
-            yield from _pieces(data[name], default)
-        yield "}"
-    elif isinstance(data, list | tuple):
-        yield "["
-        for index, item in enumerate(data):
-            yield ", " if index else ""
-            yield from _pieces(item, default)
-        yield "]"
-    elif isinstance(data, str) and len(data) > _PIECE:
-        yield '"'
-        for start in range(0, len(data), _PIECE):
-            yield json.dumps(data[start : start + _PIECE])[1:-1]
-        yield '"'
-    else:
-        plain = isinstance(data, str | int | float | None)  # Spares building an encoder for each.
-        yield json.dumps(data, default=None if plain else default)
 
 
 def timestamp(moment: datetime | None) -> str | None:
@@ -101,81 +38,13 @@ def key_header(request: HttpRequest) -> str | None:
     return str(header.encode("latin-1", "backslashreplace").decode(errors="surrogateescape"))
 
 
-def read_object(request: HttpRequest) -> dict[str, Any]:
-    """The body, whatever its Content-Type says. An empty one is an empty object."""
-    raw = _read(request)
+def bare(addresses: list[str]) -> list[str]:
+    """Without their display names."""
+    return [_bare(address) for address in addresses]
+
+
+def _bare(address: str) -> str:
     try:
-        text = raw.decode(json.detect_encoding(raw), "surrogatepass")
-        del raw  # Up to 56 MB.
-        if has_too_many_values(text):
-            raise ApiError(Cause.TOO_LARGE, f"JSON may have {MOST_JSON_VALUES} values.")
-        data = json.loads(text, object_pairs_hook=_object) if text.strip() else {}
-    except RecursionError:
-        raise ApiError(Cause.MALFORMED, _TOO_DEEP) from None
-    except ValueError as error:
-        raise ApiError(Cause.MALFORMED, f"The body is not valid JSON in UTF-8: {error}.") from None
-    if data == []:  # PHP writes an empty object so.
-        return {}
-    if not isinstance(data, dict):
-        raise ApiError(Cause.MALFORMED, "The body must be a JSON object.")
-    _check_values(data)
-    return data
-
-
-def has_too_many_values(text: str) -> bool:
-    """Counted before parsing, which takes up to 25 times the memory of the text."""
-    if sum(map(text.count, ",[{")) <= MOST_JSON_VALUES:
-        return False
-    starts = (found for found in _UP_TO_A_VALUE.finditer(text) if found["start"])
-    return next(islice(starts, MOST_JSON_VALUES, None), None) is not None
-
-
-def _read(request: HttpRequest) -> bytes:
-    """From the stream: `request.body` would stop at DATA_UPLOAD_MAX_MEMORY_SIZE."""
-    meta, stream = request.META, request
-    declared = str(meta.get("CONTENT_LENGTH") or "")
-    too_large = ApiError(Cause.TOO_LARGE, "A message may have 40 MB, and a request 56 MB.")
-    if declared.isdecimal() and int(declared[:20]) > LARGEST_BODY:
-        raise too_large
-    if not declared and "HTTP_TRANSFER_ENCODING" in meta and "wsgi.input" in meta:
-        # Under WSGI, Django reads a chunked body as an empty one.
-        if not meta.get("wsgi.input_terminated"):
-            raise ApiError(Cause.MALFORMED, "This server needs a Content-Length header.")
-        stream = meta["wsgi.input"]
-    try:
-        raw = stream.read(LARGEST_BODY + 1)
-    except OSError as error:
-        raise ApiError(Cause.MALFORMED, "The body did not arrive in full.") from error
-    if len(raw) > LARGEST_BODY:
-        raise too_large
-    return raw
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if any(len(name) > LONGEST_JSON_NAME for name, _ in pairs):
-        raise ApiError(Cause.MALFORMED, f"A name in JSON may have {LONGEST_JSON_NAME} characters.")
-    if len(found := dict(pairs)) < len(pairs):
-        name = Counter(name for name, _ in pairs).most_common(1)[0][0]
-        raise ApiError(Cause.MALFORMED, f"A JSON object has the name {name[:100]!r} twice.")
-    return found
-
-
-def _check_values(data: dict[str, Any]) -> None:
-    """Refuse what no database would store. Each value is named by the field that it is in."""
-    waiting: list[tuple[str, Any, int]] = [("The body", data, 1)]
-    while waiting:
-        name, value, depth = waiting.pop()
-        if isinstance(value, str):
-            if "\0" in value or not (value.isascii() or storable(value) == value):
-                problem = "Text cannot hold NUL or half of a surrogate pair."
-                raise ApiError(Cause.MALFORMED, f"{name[:100]}: {problem}")
-        elif isinstance(value, dict | list):
-            if depth > DEEPEST_JSON:
-                raise ApiError(Cause.MALFORMED, _TOO_DEEP)
-            if isinstance(value, dict):
-                waiting += [(key, item, depth + 1) for key, item in value.items()]
-                waiting.append((name, "".join(value), depth))
-            else:
-                waiting += [(name, item, depth + 1) for item in value]
-        elif isinstance(value, float) and not math.isfinite(value):
-            raise ApiError(Cause.MALFORMED, f"{name[:100]}: A number must be finite.")
+        return mailbox(address)
+    except ValueError:  # History also holds what the backend could not send.
+        return parseaddr(address)[1]

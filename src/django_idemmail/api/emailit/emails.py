@@ -7,7 +7,7 @@ from rest_framework.decorators import action
 from django_idemmail import clock
 from django_idemmail.accept.allowance import Allowance
 from django_idemmail.accept.outgoing import Outgoing
-from django_idemmail.api import fields, statuses, wire
+from django_idemmail.api import fields, hashing, statuses
 from django_idemmail.api.compose import date_header
 from django_idemmail.api.emailit import lists, sending, shapes
 from django_idemmail.api.emailit.base import EmailitViewSet
@@ -54,7 +54,8 @@ class EmailViewSet(EmailitViewSet):
             item = Item.refused(key, error)
         else:
             given = {name: value for name, value in body.items() if value is not None}
-            item = Item(key, wire.request_hash(forwarded, given), lambda: build(body))
+            request_hash = hashing.of_values(self.request._request, forwarded, given)
+            item = Item(key, request_hash, lambda: build(body))
         self.take([item], forwarding=bool(forwarded))
         return self.answer_to(item, first=201, replay=200)
 

@@ -5,7 +5,7 @@ from django.db.models.functions import Coalesce
 
 from django_idemmail.api import statuses
 from django_idemmail.api.emailit.listing import Listing
-from django_idemmail.api.matching import Address, Choice, Id, Recipient, Sender, Text, Time
+from django_idemmail.api.matching import Choice, Id, Mailbox, Recipient, Sender, Text, Time
 from django_idemmail.models import ApiKey, Audience, Contact, Domain, Scope
 from django_idemmail.models.domain import unicode_domain
 
@@ -104,7 +104,7 @@ API_KEYS = Listing(
 )
 CONTACTS = Listing(
     {
-        "email": Address("email"),
+        "email": Mailbox("email"),
         "first_name": Text("first_name"),
         "last_name": Text("last_name"),
         "unsubscribed": Choice({"true": Q(unsubscribed=True), "false": Q(unsubscribed=False)}),
@@ -116,7 +116,7 @@ CONTACTS = Listing(
 )
 SUPPRESSIONS = Listing(
     {
-        "email": Address("address"),
+        "email": Mailbox("address"),
         **{key: Text(key) for key in ("type", "reason")},
         "keep_until": Time("keep_until"),
         **_TIMES,

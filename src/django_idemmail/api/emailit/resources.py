@@ -11,12 +11,13 @@ from rest_framework import serializers
 from rest_framework.decorators import action
 
 from django_idemmail import clock
-from django_idemmail.api import fields, wire
+from django_idemmail.api import fields, hashing, wire
 from django_idemmail.api.emailit import lists
 from django_idemmail.api.emailit.base import EmailitViewSet
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.api.views import Answer
 from django_idemmail.models import ApiKey, Audience, Contact, Domain, Scope, Template
+from django_idemmail.models.domain import canonical_domain
 from django_idemmail.models.fields import storable
 
 _COLUMNS = {"from": "from_email"}
@@ -96,10 +97,17 @@ class ResourceViewSet(EmailitViewSet):
         row.save(**options)
         return {}
 
+    @staticmethod
+    def stored_form(name: str, /) -> str:
+        """Of `unique_by`, as a path gives it. Raises ValueError if no row could have it."""
+        return name
+
     def _find(self, name: str) -> Any:
         pk = wire.uuid_in(name, self.model.id_prefix)
-        natural = name.lower() if self.model in (Contact, Domain) else name
-        named = Q(pk=pk) if pk else Q(**{self.unique_by: storable(natural)})
+        try:
+            named = Q(pk=pk) if pk else Q(**{self.unique_by: self.stored_form(storable(name))})
+        except ValueError:
+            raise self._not_found(name) from None
         if row := self.owned().filter(named).first():
             return row
         raise self._not_found(name)
@@ -204,6 +212,7 @@ class DomainBody(NameBody):
 
 class DomainViewSet(ResourceViewSet):
     model, object_name, body_class = Domain, "domain", DomainBody
+    stored_form = staticmethod(canonical_domain)
     constants = {
         "verified_at": None,
         "dns_records": [],
@@ -266,7 +275,7 @@ class ContactBody(fields.Body):
     audiences = fields.Items(child=fields.Line(), required=False, max_length=100)
 
     def validate_custom_fields(self, value: dict[str, Any]) -> dict[str, Any]:
-        if wire.is_longer(value, 2**16):
+        if hashing.is_longer(value, 2**16):
             raise serializers.ValidationError("These may have 64 KB in all.")
         return value
 
@@ -274,6 +283,7 @@ class ContactBody(fields.Body):
 class ContactViewSet(ResourceViewSet):
     model, object_name, body_class, unique_by = Contact, "contact", ContactBody, "email"
     listing = lists.CONTACTS
+    stored_form = staticmethod(str.lower)
 
     def owned(self, model: Any = None) -> QuerySet[Any]:
         rows = super().owned(model)

@@ -1,4 +1,4 @@
-"""The bodies of a send and of a forward, and the drafts that they ask for."""
+"""The bodies of a send and of a forward, and the emails that they ask for."""
 
 import html
 import re
@@ -130,22 +130,22 @@ def to_send(composer: Composer, body: dict[str, Any]) -> Outgoing:
 
 
 def to_forward(
-    composer: Composer, original: Email, snapshot: Content, body: dict[str, Any]
+    composer: Composer, original: Email, content: Content, body: dict[str, Any]
 ) -> Outgoing:
     data = fields.validated(ForwardBody, body)
     fields.require(to=data["to"])
-    if snapshot.sealed or "template_id" in snapshot.extras:
+    if content.sealed or "template_id" in content.extras:
         problem = "Its content was built by its own class or by the service, and is not known here."
         raise ApiError(Cause.WRONG_STATE, problem, title="Cannot forward email")
-    content = shapes.body(snapshot)
-    text, markup, subject = content["text"] or "", content["html"] or "", original.subject
+    bodies = shapes.body(content)
+    text, markup, subject = bodies["text"] or "", bodies["html"] or "", original.subject
     comment = fields.either(data, "comment", "body", "text") or ""
-    quoted = _quoted_headers(original, snapshot) if data.get("include_headers") else ""
+    quoted = _quoted_headers(original, content) if data.get("include_headers") else ""
     if preface := "\n\n".join(filter(None, [comment, quoted])):
         text = f"{preface}\n\n{text}" if text or not markup else ""
     if data.get("html") or (markup and preface):
         lead = data.get("html") or _as_html(comment)
-        markup = lead + _as_html(quoted) + (markup or _as_html(content["text"] or ""))
+        markup = lead + _as_html(quoted) + (markup or _as_html(bodies["text"] or ""))
     if quoted:
         subject = f"Fwd: {subject}"
     message, _ = message_of(
@@ -154,18 +154,18 @@ def to_forward(
         markup,
         from_email=data.get("from") or original.from_email,
         to=data["to"],
-        reply_to=snapshot.reply_to,
+        reply_to=content.reply_to,
     )
-    return composer.outgoing(message, snapshot.attachments, original_id=original.pk)
+    return composer.outgoing(message, content.attachments, original_id=original.pk)
 
 
-def _quoted_headers(original: Email, snapshot: Content) -> str:
+def _quoted_headers(original: Email, content: Content) -> str:
     lines = {
         "From": original.from_email,
-        "Date": snapshot.date,
+        "Date": content.date,
         "Subject": original.subject,
-        "To": ", ".join(snapshot.to),
-        "Cc": ", ".join(snapshot.cc),
+        "To": ", ".join(content.to),
+        "Cc": ", ".join(content.cc),
     }
     given = [f"{name}: {value}" for name, value in lines.items() if value]
     return "\n".join(["---------- Forwarded message ----------", *given])

@@ -4,8 +4,7 @@ import base64
 from typing import Any
 
 from django_idemmail.api import statuses
-from django_idemmail.api.history import bare
-from django_idemmail.api.wire import timestamp
+from django_idemmail.api.wire import bare, timestamp
 from django_idemmail.message import read
 from django_idemmail.message.content import Content
 from django_idemmail.message.credentials import shown_headers

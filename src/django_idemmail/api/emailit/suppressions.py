@@ -1,6 +1,5 @@
 """The addresses that get none of a workspace's mail."""
 
-from contextlib import suppress
 from typing import Any
 
 from django_idemmail.api import fields, wire
@@ -8,7 +7,7 @@ from django_idemmail.api.emailit import lists
 from django_idemmail.api.emailit.resources import ResourceViewSet
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.models import Suppression
-from django_idemmail.models.suppression import listed_form
+from django_idemmail.models.suppression import expired, listed_form
 
 
 class SuppressionBody(fields.Body):
@@ -21,6 +20,7 @@ class SuppressionBody(fields.Body):
 class SuppressionViewSet(ResourceViewSet):
     model, object_name, body_class = Suppression, "suppression", SuppressionBody
     listing, unique_by = lists.SUPPRESSIONS, "address"
+    stored_form = staticmethod(listed_form)
 
     def values(self, row: Any) -> dict[str, Any]:
         plain = {"email": row.address, "type": row.type, "reason": row.reason}
@@ -33,7 +33,7 @@ class SuppressionViewSet(ResourceViewSet):
         except ValueError:
             raise ApiError(Cause.INVALID, "email: Enter a valid email address.") from None
 
-    def _find(self, name: str) -> Any:
-        with suppress(ValueError):
-            name = listed_form(name)
-        return super()._find(name)
+    def store(self, row: Any, data: dict[str, Any], **options: Any) -> dict[str, Any]:
+        # A 409 would tell the client that the address is suppressed, when it no longer is.
+        self.owned().filter(expired(), address=row.address).exclude(pk=row.pk).delete()
+        return super().store(row, data, **options)

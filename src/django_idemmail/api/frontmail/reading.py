@@ -7,7 +7,7 @@ from django.utils.http import urlsafe_base64_decode, urlsafe_base64_encode
 from rest_framework import serializers
 
 from django_idemmail import templating
-from django_idemmail.api import fields, history, matching, statuses, wire
+from django_idemmail.api import fields, matching, statuses, wire
 from django_idemmail.api.errors import ApiError, Cause
 from django_idemmail.api.frontmail.base import FrontmailViewSet, identity, status_token
 from django_idemmail.api.views import Answer
@@ -56,7 +56,7 @@ def _summary(email: Email) -> dict[str, Any]:
     return identity(email) | {
         "template_id": email.template_id and f"tpl_{email.template_id.hex}",
         "service_id": f"svc_{email.service}" if email.service else None,
-        "to": history.bare(email.addresses.get("to", [])),
+        "to": wire.bare(email.addresses.get("to", [])),
         "subject": email.subject,
         "created_at": wire.timestamp(email.created_at),
         "sent_at": wire.timestamp(email.sent_at),

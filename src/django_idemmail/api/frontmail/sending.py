@@ -5,7 +5,7 @@ from typing import Any
 from django.conf import settings
 
 from django_idemmail.accept.outgoing import Outgoing
-from django_idemmail.api import fields, wire
+from django_idemmail.api import fields, hashing, wire
 from django_idemmail.api.compose import MOST_ATTACHMENTS, Attachment, message_of
 from django_idemmail.api.errors import ApiError, Cause, explain
 from django_idemmail.api.frontmail.base import FrontmailViewSet, envelope
@@ -86,7 +86,8 @@ class SendViewSet(FrontmailViewSet):
 
     def _item(self, key: str | None, message: dict[str, Any]) -> Item:
         compared = [message.get(name) or None for name in _COMPARED]
-        return Item(key, wire.request_hash(*compared), partial(self._outgoing, message))
+        request_hash = hashing.of_values(self.request._request, *compared)
+        return Item(key, request_hash, partial(self._outgoing, message))
 
     def _outgoing(self, message: dict[str, Any]) -> Outgoing:
         data = fields.validated(MessageBody, message)
