@@ -21,7 +21,7 @@ _READ = ("id", "per_second_limit", "daily_limit", "hourly_forward_limit", *_SPEN
 _FIELDS = [field.name for field in Workspace._meta.fields if field.name in _READ]
 COLUMNS = ", ".join(f"w.{name}" for name in _FIELDS)
 """What an allowance needs of the workspace `w`."""
-_ROW = f"SELECT {COLUMNS} FROM {Workspace._meta.db_table} w WHERE w.id = %s"
+_TABLE = Workspace._meta.db_table
 
 
 class OutOfCredits(IdemmailError):
@@ -78,18 +78,14 @@ class Allowance:
     @contextmanager
     def locked(self, db: Database) -> Iterator[None]:
         """In a transaction: what the block spends is saved, and no one else spends meanwhile."""
-        row = db.rows(Workspace).filter(pk=self.workspace.pk)
-        connection, features = db.connection, db.connection.features
-        if features.has_select_for_update:
-            # A stronger lock would hold up whoever adds a row that refers to the workspace.
-            lock = connection.ops.for_update_sql(no_key=features.has_select_for_no_key_update)
-        else:
-            lock = ""
-            row.update(usage=F("usage"))  # Takes SQLite's one lock.
-        (values,) = sql.fetch(connection, sql.Statement(f"{_ROW} {lock}", [self.workspace.pk]))
-        self.workspace = workspace_from(db, values)
+        connection = db.connection
+        self.workspace = _locked(db, self.workspace.pk)
         yield
-        row.update(**{name: getattr(self.workspace, name) for name in _SPENT})
+        # Plain SQL, as the workspace's other senders wait meanwhile. MySQL reserves "usage".
+        columns = ", ".join(f"{connection.ops.quote_name(name)} = %s" for name in _SPENT)
+        values = [sql.adapt(connection, Workspace, n, getattr(self.workspace, n)) for n in _SPENT]
+        update = f"UPDATE {_TABLE} SET {columns} WHERE id = %s"
+        sql.execute(connection, sql.Statement(update, [*values, self.workspace.pk]))
 
     def spend(self, cost: int) -> IdemmailError | None:
         """Pay for one email, or say why not."""
@@ -123,6 +119,18 @@ class Allowance:
         limit, used = self.workspace.hourly_forward_limit, self.forwards_this_hour
         if self.limits_forwards and limit is not None and used >= limit:
             raise LimitReached("forwards an hour", Rate(limit, clock.HOUR), used)
+
+
+def _locked(db: Database, pk: int) -> Workspace:
+    connection = db.connection
+    select, features = f"SELECT {COLUMNS} FROM {_TABLE} w WHERE w.id = %s ", connection.features
+    if features.has_select_for_update:
+        # A stronger lock would hold up whoever adds a row that refers to the workspace.
+        select += connection.ops.for_update_sql(no_key=features.has_select_for_no_key_update)
+    else:
+        db.rows(Workspace).filter(pk=pk).update(usage=F("usage"))  # Takes SQLite's one lock.
+    (values,) = sql.fetch(connection, sql.Statement(select, [pk]))
+    return workspace_from(db, values)
 
 
 def _hour() -> int:
