@@ -50,6 +50,7 @@ FILTERED = {
     "date_to=2026-03-02": "TO",
     "date_from=2026-03-02&date_to=2026-03-02": "T",
     "date_to=2026-03-02T13:59:59+02:00": "O",
+    "date_to=2026-03-01T13:00:00-23:00": "TO",
     "date_to=2026-03-02T12:00:00": "TO",
     "status=delivered&order=asc": "OD",
     "type=inbound": "",

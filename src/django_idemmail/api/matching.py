@@ -161,7 +161,8 @@ def _span(text: str) -> tuple[datetime, datetime]:
         )
     with suppress(ValueError):
         start, length = datetime.combine(date.fromisoformat(written), time()), timedelta(days=1)
-    start = start.replace(tzinfo=start.tzinfo or UTC)
+    # PostgreSQL refuses an offset of 16 hours or more.
+    start = start.replace(tzinfo=start.tzinfo or UTC).astimezone(UTC)
     end = start + length
     if settings.USE_TZ:
         return start, end
