@@ -32,11 +32,6 @@ class Migration(migrations.Migration):
             name="holds_name",
             field=models.BooleanField(default=True, editable=False, null=True),
         ),
-        migrations.AddField(
-            model_name="workspace",
-            name="last_submission",
-            field=models.UUIDField(editable=False, null=True),
-        ),
         migrations.AlterField(
             model_name="event",
             name="kind",

@@ -179,18 +179,6 @@ class Migration(migrations.Migration):
                 to="django_idemmail.email",
             ),
         ),
-        migrations.AddField(
-            model_name="suppression",
-            name="workspace",
-            field=models.ForeignKey(
-                blank=True,
-                help_text="Empty for all mail.",
-                null=True,
-                on_delete=django.db.models.deletion.CASCADE,
-                to="django_idemmail.workspace",
-                verbose_name="workspace",
-            ),
-        ),
         migrations.AddIndex(
             model_name="furtherproviderid",
             index=models.Index(fields=["email"], name="idemmail_providerid_email"),

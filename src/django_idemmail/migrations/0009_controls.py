@@ -70,16 +70,6 @@ class Migration(migrations.Migration):
                 blank=True, null=True, verbose_name="send by"
             ),
         ),
-        migrations.AddField(
-            model_name="idempotencykey",
-            name="envelope_hash",
-            field=models.CharField(editable=False, max_length=32, null=True),
-        ),
-        migrations.AddField(
-            model_name="idempotencykey",
-            name="outcome",
-            field=models.CharField(editable=False, max_length=9, null=True),
-        ),
         migrations.AlterField(
             model_name="event",
             name="kind",
