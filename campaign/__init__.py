@@ -1,1 +1,1 @@
-"""A seeded fault campaign with real processes, judged by what an SMTP server received."""
+"""A seeded fault campaign with real processes, judged by what the receiving servers took."""

@@ -1,29 +1,29 @@
 import argparse
-import math
 import multiprocessing
 import shutil
-import signal
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 from campaign.plan import Plan
-from campaign.report import Tally, render
-
-DATABASES = ["postgresql", "mariadb", "sqlite"]
+from campaign.play import play
+from campaign.report import render
+from campaign.schedule import schedule
+from campaign.setups import DATABASES
+from campaign.tally import Tally
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(
         "python -m campaign",
-        description="Send email while things break, and judge by what the SMTP server received.",
+        description="Send email while things break, and judge by what the servers received.",
     )
     parser.add_argument("--seed", type=int, default=1, help="picks the faults (default: 1)")
     parser.add_argument(
         "--emails",
         type=int,
-        help="logical emails in the storms, over all databases; the sweeps add their own "
-        "(default: 10000, or 600 with --quick)",
+        help="logical emails in the storms of all set-ups; the other rounds add their own "
+        "(default: 100000, or 1500 with --quick)",
     )
     parser.add_argument("--database", nargs="+", choices=DATABASES, default=DATABASES)
     parser.add_argument(
@@ -32,50 +32,52 @@ def parse_arguments():
         default="idemmail",
         help="django is Django's own SMTP backend, which must fail",
     )
-    parser.add_argument("--quick", action="store_true", help="strike at a sample of the steps")
-    parser.add_argument("--only", default="", metavar="TEXT", help="rounds with this in their name")
+    parser.add_argument("--quick", action="store_true", help="a sample of the steps and doors")
+    parser.add_argument(
+        "--only", nargs="+", default=(), metavar="TEXT", help="rounds with one of these in the name"
+    )
+    parser.add_argument("--list", action="store_true", help="name the rounds, and run none")
+    parser.add_argument("--jobs", type=int, default=5, help="sites at a time (default: 5)")
     parser.add_argument("--verbose", action="store_true", help="print a line for each round")
     arguments = parser.parse_args()
     if arguments.emails is None:
-        arguments.emails = 600 if arguments.quick else 10_000
-    if arguments.emails < 1:
-        parser.error("--emails must be 1 or more")
+        arguments.emails = 1500 if arguments.quick else 100_000
+    if min(arguments.emails, arguments.jobs) < 1:
+        parser.error("--emails and --jobs must be 1 or more")
     if not shutil.which("redis-server"):
         parser.error("the campaign starts a Redis of its own, and needs redis-server on the PATH")
     return arguments
 
 
-def run_on(plan: Plan) -> Tally:
-    """Runs in a process of its own, since Django is set up once, for one database."""
-    from campaign.site import open_site
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up after either.
-    with open_site(plan) as site:
-        from campaign.rounds import play_all
-
-        return play_all(site)
+def play_all(every_series, jobs):
+    """Returns a tally for each set-up."""
+    tallies = {series.setup.name: Tally() for series in every_series}
+    longest_first = sorted(every_series, key=lambda series: -series.length)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["campaign.play"])
+    with ProcessPoolExecutor(jobs, context, max_tasks_per_child=1) as pool:
+        for series, tally in zip(longest_first, pool.map(play, longest_first), strict=True):
+            tallies[series.setup.name].add(tally)
+    return tallies
 
 
 def main():
     arguments = parse_arguments()
-    databases = list(dict.fromkeys(arguments.database))
-    plans = [
-        Plan(
-            seed=arguments.seed,
-            database=database,
-            emails=math.ceil(arguments.emails / len(databases)),
-            plain_django=arguments.backend == "django",
-            quick=arguments.quick,
-            only=arguments.only,
-            verbose=arguments.verbose,
-        )
-        for database in databases
-    ]
+    plan = Plan(
+        seed=arguments.seed,
+        databases=tuple(arguments.database),
+        emails=arguments.emails,
+        plain_django=arguments.backend == "django",
+        quick=arguments.quick,
+        only=tuple(arguments.only),
+        verbose=arguments.verbose,
+    )
+    if not (every_series := schedule(plan)):
+        sys.exit(f"No round has any of {list(plan.only)} in its name. --list shows the names.")
+    if arguments.list:
+        return print(*(one.name for series in every_series for one in series.rounds), sep="\n")
     started = time.monotonic()
-    with ProcessPoolExecutor(len(plans), multiprocessing.get_context("fork")) as pool:
-        tallies = dict(zip(databases, pool.map(run_on, plans), strict=True))
-    if not any(tally.emails for tally in tallies.values()):
-        sys.exit(f"No round has {arguments.only!r} in its name.")
+    tallies = play_all(every_series, arguments.jobs)
     seconds = time.monotonic() - started
     print(f"Backend: {arguments.backend}. Seed: {arguments.seed}. Took {seconds:.0f} s.\n")
     print(render(tallies))

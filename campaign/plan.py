@@ -7,11 +7,11 @@ from enum import StrEnum
 @dataclass(frozen=True)
 class Plan:
     seed: int
-    database: str
+    databases: tuple[str, ...]
     emails: int
     plain_django: bool
     quick: bool
-    only: str
+    only: tuple[str, ...]
     verbose: bool
 
 
@@ -32,6 +32,7 @@ class Letter:
 
     name: str
     recipients: tuple[str, ...]
+    priority: str | None = None
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,24 @@ import os
 import signal
 import time
 import traceback
+from contextlib import suppress
+from io import StringIO
 
-from django.db import connections
+from django import db
+from django.core.management import call_command
 
 _HUNG_AFTER = 300
+
+
+def manage(*arguments):
+    with suppress(db.Error):  # Cron runs it again.
+        call_command(*arguments, skip_checks=True, stdout=StringIO(), stderr=StringIO())
+
+
+def disconnect():
+    db.connections.close_all()
+    if db.connection.vendor == "postgresql":
+        db.connection.close_pool()
 
 
 class Children:
@@ -19,7 +33,7 @@ class Children:
         self.paused = []
 
     def fork(self, work):
-        connections.close_all()
+        disconnect()
         if pid := os.fork():
             self._alive.add(pid)
             return pid
@@ -42,7 +56,7 @@ class Children:
                     raise TimeoutError(f"Process {pid} hangs.")
                 if asking:
                     os.kill(pid, asking)
-                time.sleep(0.004)
+                time.sleep(0.02)
             if os.WIFSTOPPED(result[1]):
                 self.paused.append(pid)
                 continue

@@ -1,59 +1,50 @@
-from collections import Counter
-from dataclasses import dataclass, field
+"""The run's counts, ending with the table of docs/guarantees.md."""
+
+from campaign.tally import DUPLICATE, LOST, VIOLATIONS, Means, Tally, Truth
 
 _EXAMPLES = 20
-_FATES = ("arrived", "failed", "held", "unknown", "rolled back", "not accepted")
-DUPLICATE, LOST, PHANTOM = "duplicates", "lost", "sent despite a rollback"
-STUCK, UNEXPLAINED, RAISED = "stuck", "unknown without a fault", "wrong errors raised"
-NEEDLESS_DOUBT = "unknown, though its content was never written"
-
-
-@dataclass
-class Tally:
-    doors: Counter = field(default_factory=Counter)
-    fates: Counter = field(default_factory=Counter)
-    faults: Counter = field(default_factory=Counter)
-    unknown: int = 0
-    ambiguous_faults: int = 0
-    violations: list[tuple[str, str]] = field(default_factory=list)
-
-    @property
-    def emails(self):
-        return self.doors.total()
-
-    def add(self, other):
-        for name, value in vars(other).items():
-            setattr(self, name, getattr(self, name) + value)
+_COLUMNS = {
+    "Emails": lambda tally: tally.emails,
+    "Faults": lambda tally: tally.faults.total(),
+    "Duplicates": lambda tally: tally.verdict[DUPLICATE],
+    "Lost": lambda tally: tally.verdict[LOST],
+    "`unknown`": lambda tally: tally.unknown.total(),
+    "Of those, never written": lambda tally: tally.count_unknown(truths=[Truth.UNWRITTEN]),
+    "Of those, despite keys or events": lambda tally: tally.count_unknown(
+        [Means.KEYS, Means.EVENTS]
+    ),
+    "Ambiguous faults": lambda tally: tally.ambiguous_faults,
+}
 
 
 def render(tallies):
     total = Tally()
     for tally in tallies.values():
         total.add(tally)
-    columns = [*tallies.values(), total]
-
-    def line(label, cells):
-        return f"{label:<50}" + "".join(f"{cell:>12}" for cell in cells)
-
-    def section(title, names, counts):
-        rows = [line(f"  {name}", [counts(tally)[name] for tally in columns]) for name in names]
-        return [line(title, [*tallies, "total"]), *rows, ""]
-
-    def verdict(tally):
-        found = Counter(kind for kind, _ in tally.violations)
-        return found + Counter(
-            unknown=tally.unknown, **{"ambiguous faults": tally.ambiguous_faults}
-        )
-
-    checks = (DUPLICATE, LOST, PHANTOM, STUCK, RAISED, UNEXPLAINED, NEEDLESS_DOUBT)
-    checks += ("unknown", "ambiguous faults")
+    unknown = {f"{means}: {truth}": count for (means, truth), count in total.unknown.items()}
     lines = [
-        *section("Faults injected", sorted(total.faults), lambda tally: tally.faults),
-        *section("Logical emails, by door", total.doors, lambda tally: tally.doors),
-        *section("Logical emails, by fate", _FATES, lambda tally: tally.fates),
-        *section("Verdict", checks, verdict),
+        *_section("Faults injected", sorted(total.faults.items())),
+        *_section("What they led to", sorted(total.sights.items())),
+        *_section("Logical emails, by door", total.doors.items()),
+        *_section("Logical emails, by fate", total.fates.most_common()),
+        *_section("Unknown emails, by means to settle them and by truth", sorted(unknown.items())),
+        *_section("Violations", [(kind, total.verdict[kind]) for kind in VIOLATIONS]),
+        *_table(tallies | {"All": total}),
         *(f"{kind}: {detail}" for kind, detail in total.violations[:_EXAMPLES]),
         f"{'FAILED' if total.violations else 'PASSED'}: {len(total.violations)} violations in "
         f"{total.emails} logical emails under {total.faults.total()} faults.",
     ]
     return "\n".join(lines)
+
+
+def _section(title, counts):
+    return [title, *(f"  {name:<60}{count:>8}" for name, count in counts), ""]
+
+
+def _table(tallies):
+    rows = [
+        [name, *(f"{count(tally):,}" for count in _COLUMNS.values())]
+        for name, tally in tallies.items()
+    ]
+    header, *body = (f"| {' | '.join(row)} |" for row in [["Set-up", *_COLUMNS], *rows])
+    return [header, "|---" * (len(_COLUMNS) + 1) + "|", *body, ""]

@@ -2,113 +2,109 @@
 
 import gc
 import os
-import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
-from multiprocessing import RawValue
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import django
 from django.conf import settings
 from django.core import mail
-from django.db import connection
-from django.test import override_settings
 from django.urls import get_resolver
 
+from campaign.clock import Clock
+from campaign.database import scratch_database
 from campaign.plan import Plan
+from campaign.services.dialects import WEBHOOK_LOGIN, WEBHOOK_SECRET
+from campaign.setups import SQLITE, Setup
 
 CONNECTIONS = 3
-LOCK_TIMEOUT = 300
 DAY = 86_400
 # Imported once here, and not in each of some thousand children.
 _WARM = (
+    "anymail.backends.postmark",
+    "anymail.backends.resend",
     "django_idemmail.accept.batch",
     "django_idemmail.backends",
     "django_idemmail.management.commands.deliver_emails",
     "django_idemmail.management.commands.purge_idempotency_keys",
+    "django_idemmail.transports.emailit",
     "django_redis.client",
     "encodings.idna",
+    "netrc",
 )
-
-
-class Clock:
-    """Moves the wall clock of all the campaign's processes, so that no lock has to be sat out."""
-
-    def __init__(self):
-        self._ahead = RawValue("d", 0)
-        real_time = time.time
-        time.time = lambda: real_time() + self._ahead.value
-
-    def advance(self, seconds):
-        self._ahead.value += seconds
 
 
 @dataclass
 class Site:
     plan: Plan
+    setup: Setup
     clock: Clock
     redis: object
+    folder: Path
+    settings: dict
 
-    def sending_to(self, port, *, delivery, timeout=60):
-        from tests.support.mail import mail_settings
+    @property
+    def lock_timeout(self):
+        return 1 if self.setup.real_lapses else 300
 
-        package = "django.core.mail.backends.smtp"
-        package = package if self.plan.plain_django else "django_idemmail.backends"
-        return override_settings(
-            **mail_settings(
-                f"{package}.EmailBackend", host="127.0.0.1", port=port, timeout=timeout
-            ),
-            IDEMMAIL={
-                "DELIVERY": delivery,
-                "CONNECTIONS": CONNECTIONS,
-                "LOCK_TIMEOUT": LOCK_TIMEOUT,
-                "CONTENT_WINDOW": DAY,
-                "KEEP_HISTORY": 2 * DAY,
-                "RETRY": {"base_delay": 0.002},
-                "TIMEOUT": 0.03,  # SMTP has its own, so this is only the wait for a busy key.
-            },
-        )
+    def mail_settings(self, services, *, delivery, timeout):
+        from tests.support.mail import DJANGO_SMTP, mail_settings
+
+        ours = {
+            "DELIVERY": delivery,
+            "CONNECTIONS": CONNECTIONS,
+            "LOCK_TIMEOUT": self.lock_timeout,
+            "CONTENT_WINDOW": DAY,
+            "KEEP_HISTORY": 2 * DAY,
+            "RETRY": {"base_delay": 0.002},
+            "TIMEOUT": 0.03,  # Each service has its own, so this is only the wait for a busy key.
+        }
+        entries = [service.entry(timeout) for service in services]
+        if self.plan.plain_django:
+            return mail_settings(DJANGO_SMTP, **entries[0]["OPTIONS"])
+        if self.setup.services == ("smtp",) and not self.setup.pace:  # As most sites have it.
+            return mail_settings(**entries[0]["OPTIONS"]) | {"IDEMMAIL": ours}
+        if self.setup.pace:
+            entries[0]["PACE"] = f"{self.setup.pace}/second"
+        ours |= {"SERVICES": entries, "EMAILIT_WEBHOOK_SECRET": WEBHOOK_SECRET}
+        return mail_settings() | {"IDEMMAIL": ours}
 
 
 @contextmanager
-def open_site(plan):
-    os.environ["TEST_DATABASE"] = plan.database  # The tests' settings read it on import.
+def open_site(series):
+    os.environ["TEST_DATABASE"] = series.database  # The tests' settings read it on import.
     from tests.support.redis import RedisServer
 
     with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory()))
         redis = stack.enter_context(RedisServer())
-        _configure(plan.database, redis)
-        stack.callback(_drop_scratch_database, connection.settings_dict["NAME"])
-        connection.creation.create_test_db(verbosity=0, autoclobber=True, serialize=False)
+        settings.configure(**(project := _settings(series.database, redis)))
+        django.setup()
+        stack.enter_context(scratch_database(series.setup.link))
         _warm_up()
-        yield Site(plan, Clock(), redis)
+        yield Site(series.plan, series.setup, Clock(), redis, folder, project)
 
 
-def _drop_scratch_database(original_name):
-    # Django drops whichever database the connection names, even if it never made the scratch one.
-    if connection.settings_dict["NAME"] != original_name:
-        connection.creation.destroy_test_db(original_name, verbosity=0)
-
-
-def _configure(database, redis):
+def _settings(database, redis):
     base = vars(import_module("tests.settings"))
     default = base["DATABASES"]["default"] | {"CONN_MAX_AGE": None}
-    if database == "sqlite":  # A paused reader would otherwise stop every writer.
+    if database == SQLITE:  # A paused reader would otherwise stop every writer.
         default["OPTIONS"]["init_command"] += ";PRAGMA journal_mode=WAL"
-    settings.configure(
-        **{name: base[name] for name in ("SECRET_KEY", "ALLOWED_HOSTS", "DEFAULT_FROM_EMAIL")},
-        INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", "django_idemmail"],
-        MIDDLEWARE=["django.middleware.common.CommonMiddleware"],
-        ROOT_URLCONF="django_idemmail.urls",
-        DATABASES={"default": default},
-        CACHES=redis.caches,
-        LOGGING={
+    return {name: base[name] for name in ("SECRET_KEY", "ALLOWED_HOSTS", "DEFAULT_FROM_EMAIL")} | {
+        "INSTALLED_APPS": ["django.contrib.auth", "django.contrib.contenttypes", "django_idemmail"],
+        "MIDDLEWARE": ["django.middleware.common.CommonMiddleware"],
+        "ROOT_URLCONF": "campaign.urls",
+        "DATABASES": {"default": default},
+        "CACHES": redis.caches,
+        "ANYMAIL": {"WEBHOOK_SECRET": WEBHOOK_LOGIN},
+        "LOGGING": {
             "version": 1,
             "handlers": {"none": {"class": "logging.NullHandler"}},
             "root": {"handlers": ["none"]},
         },
-    )
-    django.setup()
+    }
 
 
 def _warm_up():

@@ -1,18 +1,14 @@
 """The ways in which an application hands over mail."""
 
+from functools import partial
+
 from campaign.doors import backend, celery, http
 
+_PLAIN = (backend.Direct, backend.Batch, backend.Transaction, backend.Worker)
+_PROTOCOLS = (http.Emailit, http.Frontmail, http.FrontmailBatch)
 
-def open_doors(site):
-    doors = [backend.Direct(), backend.Batch(), backend.Transaction()]
-    if site.plan.plain_django:
-        return doors
-    secret = http.create_account()
-    return [
-        *doors,
-        backend.Worker(),
-        celery.Celery(site.redis.url),
-        http.Emailit(secret),
-        http.Frontmail(secret),
-        http.FrontmailBatch(secret),
-    ]
+
+def open_door(name, site):
+    doors = {door.name: door for door in (*_PLAIN, *_PROTOCOLS)}
+    doors[celery.Celery.name] = partial(celery.Celery, site.redis.url)
+    return doors[name]()

@@ -3,6 +3,7 @@ import secrets
 from django import db
 from django.core.mail import EmailMessage
 
+from campaign import setups
 from campaign.doors.base import Door
 from campaign.plan import Keyed
 from tests.support.mail import connection
@@ -10,6 +11,8 @@ from tests.support.mail import connection
 
 def build(letter, keyed):
     message = EmailMessage(letter.name, "Thank you.", to=list(letter.recipients))
+    if letter.priority:
+        message.send_priority = letter.priority
     if keyed is Keyed.EXPLICIT:
         message.idempotency_key = letter.name
     elif keyed is Keyed.METADATA:
@@ -23,7 +26,7 @@ def send_letters(call):
 
 
 class Direct(Door):
-    name = "backend"
+    name = setups.DIRECT
     keys = (Keyed.EXPLICIT, Keyed.METADATA, Keyed.CONTENT)
 
     def send(self, call, journal):
@@ -32,18 +35,18 @@ class Direct(Door):
 
 
 class Batch(Direct):
-    name = "backend, in batches"
+    name = setups.BATCH
     batches = True
 
 
 class Worker(Direct):
-    name = "worker"
+    name = setups.WORKER
     delivery = "worker"
     batches = needs_worker = True
 
 
 class Transaction(Door):
-    name = "backend, in transactions"
+    name = setups.TRANSACTION
     transactional = True
 
     @property

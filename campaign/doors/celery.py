@@ -7,6 +7,7 @@ from importlib import import_module
 
 import celery
 
+from campaign import setups
 from campaign.doors.backend import Direct
 from campaign.plan import Keyed
 
@@ -22,7 +23,7 @@ _WARM = (
 
 
 class Celery(Direct):
-    name = "Celery"
+    name = setups.CELERY
     delivery = "celery"
     keys = (Keyed.TASK, Keyed.EXPLICIT)
 

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from http.client import HTTPConnection
 from io import StringIO
 from wsgiref.simple_server import WSGIRequestHandler, make_server
@@ -10,11 +11,14 @@ from django.conf import settings
 from django.core.management import call_command
 from django.core.wsgi import get_wsgi_application
 
+from campaign import setups
 from campaign.doors.base import Door, TryAgain
 from django_idemmail.models import Template, Workspace
 
 
-def create_account():
+@cache
+def _account():
+    """Returns its API key."""
     printed = StringIO()
     call_command("create_api_key", workspace="campaign", stdout=printed, stderr=StringIO())
     Template.objects.create(
@@ -29,7 +33,7 @@ def create_account():
     return printed.getvalue().strip()
 
 
-class _QuietHandler(WSGIRequestHandler):
+class QuietHandler(WSGIRequestHandler):
     def log_message(self, *args):
         pass
 
@@ -37,12 +41,12 @@ class _QuietHandler(WSGIRequestHandler):
 class _Protocol(Door):
     path = ""
 
-    def __init__(self, secret):
-        self.secret = secret
+    def __init__(self):
+        self.secret = _account()
         self.application = get_wsgi_application()
 
     def perform(self, calls, journal):
-        self.server = make_server("127.0.0.1", 0, self.application, handler_class=_QuietHandler)
+        self.server = make_server("127.0.0.1", 0, self.application, handler_class=QuietHandler)
         with self.server, ThreadPoolExecutor(1) as self.client:
             super().perform(calls, journal)
 
@@ -74,7 +78,7 @@ class _Protocol(Door):
 
 
 class Emailit(_Protocol):
-    name = "POST /v2/emails"
+    name = setups.EMAILIT_API
     path = "/v2/emails"
 
     def body(self, call):
@@ -89,7 +93,7 @@ def _from_template(letter):
 
 
 class Frontmail(_Protocol):
-    name = "POST /v1/send"
+    name = setups.SEND_API
     path = "/v1/send"
     several_recipients = False
 
@@ -98,7 +102,7 @@ class Frontmail(_Protocol):
 
 
 class FrontmailBatch(Frontmail):
-    name = "POST /v1/send-batch"
+    name = setups.BATCH_API
     path = "/v1/send-batch"
     batches = True
 

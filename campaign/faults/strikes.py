@@ -33,8 +33,15 @@ class Strike:
     step: int
     refusals: int = 0
 
+    def during(self, work, journal, connections):
+        self.arm(journal, connections)
+        work()
+
     def arm(self, journal, connections):
-        """Call in the child, before it has connected to the database."""
+        """Call in the child, before it has connected to the database.
+
+        `connections` is how many it may have open to a service.
+        """
         self._journal, self._connections = journal, connections
         self._remaining = self.step
         self._proxy = None if self.blow in SIGNALS else DatabaseProxy(connection)
@@ -80,6 +87,6 @@ class Strike:
         if due := self._remaining == -1:
             self._journal.write("struck")
             self._journal.fault(
-                f"{self.blow}: {where}", doubts=doubts(self.blow, self._connections)
+                f"{self.blow}: {where}", doubts=doubts(self.blow, self._connections), unseen=True
             )
         return due

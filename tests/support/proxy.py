@@ -20,6 +20,15 @@ class Proxy:
         self.up = False
         _shut(*self._sockets)
 
+    def admits(self):
+        return self.up
+
+    def passes(self, source, sink, is_reply):
+        """False ends the connection, in place of what has just been read from `source`."""
+        if dropped := bool(is_reply and self.replies_to_drop):
+            self.replies_to_drop -= 1
+        return not dropped
+
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
         return self
@@ -34,7 +43,7 @@ class Proxy:
         with suppress(OSError):
             while True:
                 client = self._listener.accept()[0]
-                if not self.up:
+                if not self.admits():
                     self.turned_away += 1
                     client.close()
                     continue
@@ -46,10 +55,7 @@ class Proxy:
 
     def _pump(self, source, sink, is_reply):
         with suppress(OSError):
-            while data := source.recv(1 << 16):
-                if is_reply and self.replies_to_drop:
-                    self.replies_to_drop -= 1
-                    break
+            while (data := source.recv(1 << 16)) and self.passes(source, sink, is_reply):
                 sink.sendall(data)
         _shut(source, sink)
 

@@ -14,9 +14,9 @@ import pytest
 
 from example_project.smtp_server import DROP, SMTPServer
 from tests.support.processes import ROOT
+from tests.support.release import unpack_release
 from tests.upgrade.databases import scratch_database
 
-RELEASE = "1d9027f"
 ALWAYS = float("inf")
 HOUR = 3600
 # Mail whose key must hold, in whatever state the upgrade finds it.
@@ -104,12 +104,10 @@ def carry_on(site, secrets):
 @pytest.fixture(scope="package")
 def runs(tmp_path_factory, django_db_blocker):
     folder = tmp_path_factory.mktemp("upgrade")
-    archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     with django_db_blocker.unblock(), ExitStack() as stack:
         smtp = stack.enter_context(SMTPServer())
         database = stack.enter_context(scratch_database(folder, "released"))
-        released = Site(folder / "src", database, smtp)
+        released = Site(unpack_release(folder), database, smtp)
         stored = fill(released)
         copy = stack.enter_context(scratch_database(folder, "upgraded", copy_of=database))
         return SimpleNamespace(

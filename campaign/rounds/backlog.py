@@ -1,0 +1,26 @@
+from functools import partial
+
+from campaign.faults.strikes import Blow, Strike
+from campaign.rounds.storm import BATCH
+from campaign.site import CONNECTIONS
+from django_idemmail.models import Priority
+
+_MOST_STEPS = 300
+
+
+def backlog(stage):
+    """Mail is queued with the most urgent last. Pairs of workers send it until each is killed."""
+    batches = 4 if stage.site.plan.quick else 15
+    calls = [
+        stage.new_call(BATCH, priority=priority)
+        for priority in reversed(Priority.values)
+        for _ in range(batches)
+    ]
+    stage.children.run(stage.sender(calls))
+    stage.journal.write("backlog")
+    for _ in range(batches):
+        strikes = [Strike(Blow.KILL, stage.random.randrange(_MOST_STEPS)) for _ in range(2)]
+        stage.children.run(
+            *(partial(one.during, stage.deliver, stage.journal, CONNECTIONS) for one in strikes)
+        )
+        stage.let_locks_lapse()

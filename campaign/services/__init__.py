@@ -1,0 +1,1 @@
+"""The receiving servers, each in its own process. They are witnesses, and sources of faults."""
