@@ -59,16 +59,20 @@ def _databases(plan, setup):
     return databases[:1] if plan.quick and setup is not setups.SMTP else databases
 
 
-def _doors(plan, setup):
+def _doors(plan, setup, database):
     if plan.plain_django:
         return setups.DIRECT, setups.BATCH, setups.TRANSACTION
-    if plan.quick and setup is not setups.SMTP:
+    if not plan.quick:
+        return setup.doors
+    if setup is not setups.SMTP:
         return setup.doors[:1] if setup.upgrade else setup.doors[:2]
-    return setup.doors
+    # The first database has every door, and the others share them out.
+    place = _databases(plan, setup).index(database)
+    return setup.doors[place - 1 :: 2] if place else setup.doors
 
 
 def _rounds(plan, setup, database, emails):
-    doors = _doors(plan, setup)
+    doors = _doors(plan, setup, database)
     share = math.ceil(emails / len(doors))
     for door in doors:
         for title, play, arguments in _plays(setup, database, share):
