@@ -69,7 +69,7 @@ def attention(db: Database) -> Attention:
     return Attention(emails.filter(overdue()).count(), emails.filter(status=Status.UNKNOWN).count())
 
 
-class State(StrEnum):
+class ServiceState(StrEnum):
     UP = "up"
     DOWN = "down"
     FAILING = "failing"
@@ -80,7 +80,7 @@ class State(StrEnum):
 @dataclass
 class ServiceHealth:
     name: str
-    state: State = State.IDLE
+    state: ServiceState = ServiceState.IDLE
     held: int = 0
     last_success: datetime | None = None
     last_failure: datetime | None = None
@@ -100,7 +100,7 @@ class Day:
 
 
 @dataclass(frozen=True)
-class Report:
+class Health:
     attention: Attention
     held: int
     queued: int
@@ -139,7 +139,7 @@ class Report:
         return found
 
 
-def report(db: Database) -> Report:
+def report(db: Database) -> Health:
     emails = db.rows(Email)
     dates = last_days(DAYS)
     start = midnight(dates[0])
@@ -147,7 +147,7 @@ def report(db: Database) -> Report:
     held = dict(emails.filter(status=Status.HELD).values_list("service").annotate(n=Count("*")))
     lately = emails.filter(created_at__gte=start)
     sent = lately.filter(status=Status.SENT)
-    return Report(
+    return Health(
         reported=lately.filter(delivery__in=Delivery.values).exists(),
         bounced=sent.filter(delivery=Delivery.BOUNCED).count(),
         complained=sent.filter(delivery=Delivery.COMPLAINED).count(),
@@ -200,12 +200,12 @@ def _services(db: Database, held: dict[str, int]) -> list[ServiceHealth]:
         if failures:
             health.last_failure, health.reason = max(failures)
         if health.last_failure and not (success and success > health.last_failure):
-            health.state = State.DOWN
+            health.state = ServiceState.DOWN
         elif _shows_trouble(streak, success):
-            health.state = State.FAILING
+            health.state = ServiceState.FAILING
             health.last_failure, health.reason = streak[0].at, streak[0].detail
         elif success:
-            health.state = State.UP
+            health.state = ServiceState.UP
         stuck = [one for one in streak if one.status not in _SETTLED and _is_fresh(one.at)]
         if _shows_trouble(stuck, success):
             health.stuck = stuck[0].status

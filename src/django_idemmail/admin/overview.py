@@ -50,7 +50,7 @@ class OverviewAdmin(ReadOnlyAdmin):
         )
 
 
-def _figures(report: monitoring.Report) -> Iterator[dict[str, Any]]:
+def _figures(report: monitoring.Health) -> Iterator[dict[str, Any]]:
     period, lately = _("last %(days)d days") % {"days": monitoring.DAYS}, f"when={monitoring.DAYS}"
     for kind, label, count, when, query in [
         (Status.SENT, Status.SENT.label, report.sent, period, f"status=sent&{lately}"),

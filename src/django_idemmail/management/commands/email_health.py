@@ -36,7 +36,7 @@ class Command(BaseCommand):
             raise CommandError(" ".join(warnings.values()))
 
 
-def _as_dict(report: monitoring.Report, *, ok: bool) -> dict[str, Any]:
+def _as_dict(report: monitoring.Health, *, ok: bool) -> dict[str, Any]:
     figures = asdict(report)
     for service in figures["services"]:
         service["stuck"] = bool(service["stuck"])
@@ -53,7 +53,7 @@ def _as_dict(report: monitoring.Report, *, ok: bool) -> dict[str, Any]:
     }
 
 
-def _as_lines(report: monitoring.Report) -> Iterator[str]:
+def _as_lines(report: monitoring.Health) -> Iterator[str]:
     yield (
         f"Now: {report.attention.overdue} overdue, {report.attention.unknown} unknown, "
         f"{report.held} held, {report.queued} queued"
