@@ -3,8 +3,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from django_idemmail import clock
-from django_idemmail.admin import paging
-from django_idemmail.models import ApiKey, Audience, Contact, Domain, Email, Event, Template
+from django_idemmail.admin import paging, search
+from django_idemmail.models import ApiKey, Audience, Contact, Domain, Email, Event, Tag, Template
 from tests.admin.support import listed, page_of, url, words
 from tests.support.factories import EmailFactory, KeyFactory, WorkspaceFactory
 
@@ -40,7 +40,7 @@ def test_filters(admin_client):
     "query",
     [
         *("status=x", "when=0", "when=9999-12-31", "service=%00", "repeated=x", "p=0"),
-        *("workspace=x", f"workspace={2**63}"),
+        *("priority=x", "workspace=x", f"workspace={2**63}"),
     ],
 )
 def test_a_senseless_filter_gets_djangos_usual_answer(admin_client, query):
@@ -64,6 +64,33 @@ def test_counting_stops_early_but_every_page_can_be_reached(admin_client, monkey
     assert "There are more" in first
     assert "310 emails" in words(admin_client.get(url("email_changelist"), {"p": 3}))
     assert len(listed(admin_client, p=4)) == 10
+
+
+def test_of_many_keys_the_latest_are_listed_and_the_others_can_be_found(admin_client, monkeypatch):
+    monkeypatch.setattr(search, "RECENT", 2)
+    oldest = KeyFactory(expires_at=clock.after(60))
+    request = KeyFactory(email=None)
+    assert listed(admin_client, "idempotencykey") == [request, oldest]
+    assert "Only the latest" not in words(admin_client.get(url("idempotencykey_changelist")))
+    lasting = KeyFactory(expires_at=clock.after(400 * clock.DAY))
+    under_way = KeyFactory(expires_at=None)
+    assert listed(admin_client, "idempotencykey") == [under_way, lasting, request, oldest]
+    newest = KeyFactory(email=None)
+    assert listed(admin_client, "idempotencykey") == [newest, under_way, lasting, request]
+    assert "Only the latest keys" in words(admin_client.get(url("idempotencykey_changelist")))
+    assert listed(admin_client, "idempotencykey", q=oldest.label) == [oldest]
+    assert listed(admin_client, "idempotencykey", kind="explicit")[-1] == oldest
+
+
+@pytest.mark.parametrize("quickly_read", [1, 100])
+def test_a_tag_or_a_priority_finds_mail_of_any_age(admin_client, monkeypatch, quickly_read):
+    monkeypatch.setattr(paging, "_QUICKLY_READ", quickly_read)
+    ages = [clock.after(-days * clock.DAY) for days in (2, 1, 3)]
+    middle, new, old = (EmailFactory(created_at=age, priority="low") for age in ages)
+    EmailFactory()
+    Tag.objects.bulk_create(Tag(email=email, name="sale") for email in (middle, new, old))
+    for query in ({"tag": "sale"}, {"priority": "low"}):
+        assert listed(admin_client, **query) == [new, middle, old]
 
 
 @pytest.mark.parametrize("name", LISTS)

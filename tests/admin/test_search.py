@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from django_idemmail.admin import search
-from django_idemmail.models import ApiKey, Contact, Email, IdempotencyKey
+from django_idemmail.models import ApiKey, Contact, Email, IdempotencyKey, Suppression, Tag
 from tests.admin.support import listed, soup, stored, text_of, url, words
 from tests.support.factories import EmailFactory, KeyFactory, WorkspaceFactory
 
@@ -239,3 +239,23 @@ def test_addresses_keys_and_ids_never_read_the_whole_history(admin_client, monke
             plan = str(cursor.fetchall())
             assert "idemmail_email_message_id" in plan
             assert not re.search(f"SCAN {table}|Seq Scan|'ALL'", plan)
+
+
+def test_a_common_tag_is_looked_up_alone_and_the_page_says_so(admin_client, monkeypatch):
+    monkeypatch.setattr(search, "RECENT", 1)
+    monkeypatch.setattr(search, "_FEW", 1)
+    first, second = EmailFactory.create_batch(2)
+    named = EmailFactory(subject="Our sale")
+    Tag.objects.create(email=first, name="sale")
+    assert listed(admin_client, q="sale") == [named, first]
+    Tag.objects.create(email=second, name="sale")
+    assert listed(admin_client, q="sale") == [second, first]
+    assert "Only this exact tag" in words(admin_client.get(url("email_changelist"), {"q": "sale"}))
+    assert listed(admin_client, q="contains: sale") == [named, second, first]
+
+
+def test_a_suppressed_address_is_looked_up_whole_in_any_spelling(admin_client):
+    ann, joann = (Suppression.objects.create(address=f"{n}@příklad.cz") for n in ("ann", "joann"))
+    assert listed(admin_client, "suppression", q="Ann <ANN@příklad.cz>") == [ann]
+    assert listed(admin_client, "suppression", q="contains: ann@příklad.cz") == [joann, ann]
+    assert listed(admin_client, "suppression", q="joa") == [joann]

@@ -71,7 +71,10 @@ class BaseAdmin(ModelAdmin):
             return queryset.none(), False
         if not (term := Term(search_term)).text:
             return queryset, False
-        found = vars(request)["idemmail_found"] = self.find(queryset, term)
+        return self.show(request, self.find(queryset, term))
+
+    def show(self, request: HttpRequest, found: search.Found) -> tuple[QuerySet[Any], bool]:
+        vars(request)["idemmail_found"] = found  # The page says what was left out.
         return found.rows, False
 
     def find(self, rows: QuerySet[Any], term: Term) -> search.Found:

@@ -6,14 +6,16 @@ from typing import Any
 
 from django.contrib.admin import SimpleListFilter
 from django.contrib.admin.options import IncorrectLookupParameters
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.http import HttpRequest
 from django.utils.formats import date_format
 from django.utils.translation import gettext_lazy as _
 
 from django_idemmail import clock, monitoring
+from django_idemmail.admin.paging import up_to_the_latest
+from django_idemmail.admin.search import tagged
 from django_idemmail.database import Database
-from django_idemmail.models import Delivery, KeyKind, Priority, Status, Tag, Workspace
+from django_idemmail.models import Delivery, Email, KeyKind, Priority, Status, Tag, Workspace
 
 Choices = list[tuple[str, Any]]
 NONE = "none"
@@ -130,6 +132,10 @@ class PriorityFilter(Filter):
     def lookups(self, request: HttpRequest, model_admin: Any) -> Choices:
         return list(Priority.choices)
 
+    def condition(self, value: str) -> Q:
+        chosen = Q(priority=Priority(value))
+        return chosen & up_to_the_latest(Database().rows(Email).filter(chosen), F("created_at"))
+
 
 class TagFilter(Filter):
     """Lists the commonest tags of recent mail. An email's page links to each of its own."""
@@ -146,7 +152,7 @@ class TagFilter(Filter):
         return bool(self.lookup_choices)
 
     def condition(self, value: str) -> Q:
-        return Q(pk__in=Database().rows(Tag).filter(name=value).values("email_id"))
+        return tagged([value])
 
 
 class AboutFilter(Filter):

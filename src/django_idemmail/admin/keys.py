@@ -2,7 +2,7 @@ from typing import Any
 from uuid import UUID
 
 from django.contrib import admin, messages
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.http import HttpRequest, HttpResponseRedirect
 from django.utils.html import format_html
 from django.utils.translation import gettext
@@ -35,6 +35,19 @@ RELEASE = Action(
 )
 
 
+def _latest() -> Q | None:
+    """None if there are few. No index has keys by age, and every send would pay for one."""
+    keys = Database().rows(IdempotencyKey)
+    latest, left_out = Q(), False
+    # The ids of emails are ordered by time.
+    for column, among in [("email", Q(email__isnull=False)), ("expires_at", search.short_lived())]:
+        values = keys.filter(among).order_by(F(column).desc()).values_list(column, flat=True)
+        for edge in values[search.RECENT : search.RECENT + 1]:
+            among, left_out = among & Q(**{f"{column}__gt": edge}), True
+        latest |= among
+    return latest if left_out else None
+
+
 class IdempotencyKeyAdmin(HistoryAdmin):
     list_display = _COLUMNS
     list_filter = [filters.KindFilter, filters.WorkspaceFilter]
@@ -55,6 +68,15 @@ class IdempotencyKeyAdmin(HistoryAdmin):
 
     def find(self, rows: QuerySet[Any], term: Term) -> search.Found:
         return search.find_keys(rows, term)
+
+    def get_search_results(
+        self, request: HttpRequest, queryset: QuerySet[Any], search_term: str
+    ) -> tuple[QuerySet[Any], bool]:
+        filtered = any(self.lookup_allowed(name, "", request) for name in request.GET)
+        if search_term.strip() or filtered or not (latest := _latest()):
+            return super().get_search_results(request, queryset, search_term)
+        limit = gettext("Only the latest keys are listed. A search or a filter reaches them all.")
+        return self.show(request, search.Found(queryset.filter(latest), Term(""), [limit]))
 
     def has_release_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return permitted(request, "release_idempotencykey")

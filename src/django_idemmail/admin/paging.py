@@ -2,9 +2,10 @@ from functools import cached_property
 from typing import Any
 
 from django.core.paginator import Paginator
-from django.db.models import Count, Value
+from django.db.models import Count, Max, Q, QuerySet, Value
 
 COUNT_AHEAD = 10_000
+_QUICKLY_READ = 30_000
 
 
 class CappedPaginator(Paginator):
@@ -28,3 +29,15 @@ class CappedPaginator(Paginator):
     @property
     def capped(self) -> bool:
         return self._counted > self._cap
+
+
+def up_to_the_latest(matches: QuerySet[Any], created_at: Any) -> Q:
+    """A redundant condition, for a filter whose index does not give emails in order.
+
+    A database fills a page by walking back from the newest email, which is slow if all that match
+    are old, as those of one newsletter are.
+    """
+    if matches[_QUICKLY_READ:].exists():
+        return Q()
+    latest = matches.annotate(at=created_at)[:_QUICKLY_READ].aggregate(latest=Max("at"))["latest"]
+    return Q(created_at__lte=latest) if latest else Q()

@@ -43,7 +43,13 @@ class SuppressionAdmin(ResourceAdmin):
 
     def find(self, rows: QuerySet[Any], term: Term) -> search.Found:
         term.words = list(map(_as_listed, term.words))
-        return super().find(rows, term)
+        term.addresses = list(map(_as_listed, term.addresses))
+        if term.words or term.only_text:
+            return super().find(rows, term)
+        limit = gettext("The address was looked up whole.")
+        return search.Found(
+            rows.filter(address__in=term.addresses), term, [limit], unread_text=True
+        )
 
     def describe(self, row: Any) -> str:
         return f"{row} ({self.applies_to(row)})"
