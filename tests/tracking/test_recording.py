@@ -1,13 +1,15 @@
 from datetime import UTC, datetime, timedelta
+from itertools import permutations
 from uuid import uuid4
 
 import pytest
 from django.core.management import call_command
 from django.db import connection, transaction
+from django.db.models.signals import post_init
 
 from django_idemmail import clock, record_event, signals, suppress
 from django_idemmail.database import Database
-from django_idemmail.models import Email, FurtherProviderId, Report, Suppression
+from django_idemmail.models import Delivery, Email, FurtherProviderId, Report, Suppression
 from django_idemmail.tracking.events import TrackingEvent
 from django_idemmail.tracking.matching import look_up
 from tests.providers.server import drop
@@ -202,6 +204,35 @@ def test_the_documented_examples(smtp, caplog):
     signals.email_bounced.disconnect(examples["note_bounce"])
     assert result.id == email.pk
     assert f"{ANN} bounced in {email.pk}: 550 5.1.1 Gone" in caplog.text
+
+
+def test_events_in_any_order_leave_the_worst_of_the_latest_outcomes(smtp):
+    events = [("deferred", ANN), ("delivered", ANN), ("bounced", BOB), ("delivered", BOB)]
+    for number, order in enumerate(permutations(enumerate(events))):
+        email = sent(f"Order {number}", to=[ANN, BOB])
+        for minute, (outcome, to) in order:
+            record_event(outcome, id=email.pk, recipient=to, at=NOON + timedelta(minutes=minute))
+            assert fresh(email).delivery == max(outcomes(email).values(), key=Delivery.values.index)
+        assert fresh(email).delivery == "delivered"
+
+
+def test_an_event_loads_no_other_recipients_reports_or_emails(smtp):
+    shared = {"Message-ID": "<newsletter@example.com>"}
+    both, _other = sent(to=[ANN, BOB], headers=shared), sent(to=[CARL], headers=shared)
+    record_event("bounced", id=both.pk, recipient=ANN)
+    loaded = []
+
+    def note(instance, **kwargs):
+        loaded.append(instance)
+
+    post_init.connect(note)
+    try:
+        record_event("delivered", message_id=both.message_id, recipient=BOB)
+    finally:
+        post_init.disconnect(note)
+    assert [one for one in loaded if isinstance(one, Email)] == [both]
+    assert {one.recipient for one in loaded if isinstance(one, Report)} == {BOB}
+    assert (fresh(both).delivery, outcomes(both)[BOB]) == ("bounced", "delivered")
 
 
 def test_matching_reads_no_whole_table():

@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 
 from django_idemmail import clock
 from django_idemmail.database import Contended, Database, sql
-from django_idemmail.delivery import claims, handoff, repeats
+from django_idemmail.delivery import claims, doubt, handoff, repeats
 from django_idemmail.delivery.claims import Claim
 from django_idemmail.delivery.services import delivery_mode, route_for
 from django_idemmail.delivery.states import State
@@ -129,14 +129,9 @@ def _reclaim_key(db: Database, email: Email) -> None:
 
 
 def mark_sent(email: Email, by: str) -> bool:
-    refused = {
-        mailbox: reply
-        for mailbox, reply in (email.refused or {}).items()
-        if mailbox not in (email.pending or ())
-    }
     # Dated by the attempt, so that it is not taken for a sign that the service is up now.
     sent_at = email.sent_at or email.doubted_at or clock.now()
-    values = _without_doubt(email) | {"refused": refused or None, "sent_at": sent_at}
+    values = _without_doubt(email) | {"refused": doubt.still_refused(email), "sent_at": sent_at}
     step = (Event.Kind.MARKED_SENT, by)
     return bool(_decide(Database(), email, Transition.MARK_SENT, State.SENT, step, **values))
 
@@ -150,9 +145,7 @@ def mark_not_sent(email: Email, by: str) -> bool:
 
 def _without_doubt(email: Email) -> dict[str, Any]:
     values: dict[str, Any] = {"token": None, "doubted_at": None, "pending": None}
-    if email.content_expires_at and clock.since(email.content_expires_at) >= 0:
-        values["content"] = None  # Or it would get a new lease.
-    return values
+    return values | {"content": None} if doubt.content_has_expired(email) else values
 
 
 def cancel(email: Email, by: str) -> bool:

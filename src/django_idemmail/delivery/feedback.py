@@ -13,7 +13,7 @@ from uuid import UUID
 from django_idemmail import clock, signals
 from django_idemmail.conf import config
 from django_idemmail.database import Database, recorder, sql
-from django_idemmail.delivery import reports, suppression
+from django_idemmail.delivery import doubt, reports, suppression
 from django_idemmail.delivery.states import State
 from django_idemmail.delivery.transitions import Transition, alike, move
 from django_idemmail.models import Delivery, Email, Event, Report
@@ -25,6 +25,7 @@ _SIGNALS = {
     Delivery.BOUNCED.value: signals.email_bounced,
     Delivery.COMPLAINED.value: signals.email_complained,
 }
+_BEST_TO_WORST = ["", *Delivery.values]
 _MOST_UNCERTAIN = 100
 
 
@@ -116,16 +117,13 @@ def _proof(email: Email, found: Iterable[Report]) -> Report | None:
 def _confirm(db: Database, proofs: Mapping[Email, Report]) -> None:
     steps = []
     for email, proof in proofs.items():
-        if stale := (email.refused or {}).keys() & set(email.pending or ()):
-            refused = {to: reply for to, reply in (email.refused or {}).items() if to not in stale}
-            db.rows(Email).filter(pk=email.pk).update(refused=refused or None)
+        if (refused := doubt.still_refused(email)) != (email.refused or None):
+            db.rows(Email).filter(pk=email.pk).update(refused=refused)
         step = Event(email_id=email.pk, kind=Event.Kind.CONFIRMED, detail=proof.reporter)
         step.service = email.service
         steps.append(step)
-    expired = [
-        e.pk for e in proofs if e.content_expires_at and clock.since(e.content_expires_at) > 0
-    ]
-    db.rows(Email).filter(pk__in=expired).update(content=None)  # Or it would get a new lease.
+    expired = [email.pk for email in proofs if doubt.content_has_expired(email)]
+    db.rows(Email).filter(pk__in=expired).update(content=None)
     # Dated by the attempt, so that it is not taken for a sign that the service is up now.
     sent_at = sql.Statement("COALESCE(sent_at, doubted_at, created_at)")
     values: dict[str, Any] = {"sent_at": sent_at, "doubted_at": None, "pending": None}
@@ -143,12 +141,13 @@ def _store(db: Database, given: Mapping[Email, Sequence[Report]]) -> list[tuple[
     outcomes = {email: [one for one in found if one.outcome] for email, found in given.items()}
     if not (outcomes := {email: found for email, found in outcomes.items() if found}):
         return []
-    rows: dict[UUID, dict[tuple[str, str], Report]] = defaultdict(dict)
-    for row in db.rows(Report).filter(email__in=outcomes):
-        rows[row.email_id][row.recipient, row.outcome] = row
-    new, changed, to_suppress, by_delivery = [], {}, [], defaultdict(list)
+    # Only these recipients' rows: an email may have thousands, with an event for each.
+    named = {report.recipient for found in outcomes.values() for report in found}
+    rows = _read(db.rows(Report).filter(email__in=outcomes, recipient__in=named))
+    new, changed, to_suppress, worst, improved = [], {}, [], {}, []
     for email, found in outcomes.items():
         own = rows[email.pk]
+        were_worst = _worst(own.values()) == email.delivery
         for report in found:
             row = own.setdefault((report.recipient, report.outcome), report)
             if _suppresses(report) and (row is report or not _suppresses(row)):
@@ -157,16 +156,38 @@ def _store(db: Database, given: Mapping[Email, Sequence[Report]]) -> list[tuple[
                 new.append((email, report))
             elif _merge(row, report) and row.pk:
                 changed[row.pk] = row
-        latest = (one.outcome for one in latest_reports(own.values()).values())
-        if (worst := max(latest, key=Delivery.values.index)) != email.delivery:
-            email.delivery = worst
-            by_delivery[worst].append(email.pk)
+        worst[email] = max(now := _worst(own.values()), email.delivery, key=_BEST_TO_WORST.index)
+        if were_worst and now != worst[email]:
+            improved.append(email)
     db.rows(Report).filter(pk__in=changed).delete()
     sql.insert(db.connection, [*(report for _, report in new), *changed.values()])
-    for delivery, ids in by_delivery.items():
-        db.rows(Email).filter(pk__in=ids).update(delivery=delivery)
+    everyones = _read(db.rows(Report).filter(email__in=improved))
+    _set_delivery(db, worst | {email: _worst(everyones[email.pk].values()) for email in improved})
     suppression.add_reported(db, to_suppress)
     return new
+
+
+def _read(found: Iterable[Report]) -> dict[UUID, dict[tuple[str, str], Report]]:
+    """By email, and then by recipient and outcome."""
+    rows: dict[UUID, dict[tuple[str, str], Report]] = defaultdict(dict)
+    for row in found:
+        rows[row.email_id][row.recipient, row.outcome] = row
+    return rows
+
+
+def _worst(found: Iterable[Report]) -> str:
+    latest = (one.outcome for one in latest_reports(found).values())
+    return max(latest, key=_BEST_TO_WORST.index, default="")
+
+
+def _set_delivery(db: Database, deliveries: Mapping[Email, str]) -> None:
+    changes = defaultdict(list)
+    for email, delivery in deliveries.items():
+        if delivery != email.delivery:
+            email.delivery = delivery
+            changes[delivery].append(email.pk)
+    for delivery, ids in changes.items():
+        db.rows(Email).filter(pk__in=ids).update(delivery=delivery)
 
 
 def _merge(row: Report, repeat: Report) -> bool:

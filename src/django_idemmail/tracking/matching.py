@@ -25,24 +25,39 @@ def look_up(db: Database, events: Sequence[TrackingEvent]) -> list[UUID]:
     if ids := {event.email_id for event in events if event.email_id}:
         queries.append(emails.filter(pk__in=ids))
     if message_ids := {form for event in events for form in event.message_ids}:
-        queries.append(emails.filter(message_id__in=message_ids))
+        # A sender may give one Message-ID to a whole newsletter.
+        queries.append(emails.filter(_to_any(db, events), message_id__in=message_ids))
     if provider_ids := {event.provider_id for event in events} - {""}:
         further = db.rows(FurtherProviderId).values_list("email_id", flat=True)
         for rows in (emails, further):  # The index has no empty ones.
             queries.append(rows.filter(provider_id__in=provider_ids).exclude(provider_id=""))
-    if early := {event.recipient for event in events if event.provider_id and not event.email_id}:
-        sending = emails.filter(status=Status.SENDING)
-        others = db.rows(FurtherRecipient).filter(email=OuterRef("pk"), address__in=early)
-        to_them = Q(recipient__in=early) | Exists(others)
-        queries.append(sending if "" in early or config().redirect_to else sending.filter(to_them))
+    if early := [event for event in events if event.provider_id and not event.email_id]:
+        queries.append(emails.filter(_to_any(db, early), status=Status.SENDING))
     return list(set(queries[0].union(*queries[1:], all=True))) if queries else []
 
 
+def _to_any(db: Database, events: Sequence[TrackingEvent]) -> Q:
+    if not (named := _named(events)):
+        return Q()
+    further = db.rows(FurtherRecipient).filter(email=OuterRef("pk"), address__in=named)
+    return Q(recipient__in=named) | Q(Exists(further))
+
+
+def _named(events: Sequence[TrackingEvent]) -> set[str] | None:
+    """The only recipients that matter to these events. None if any may."""
+    named = {event.recipient for event in events}
+    return None if "" in named or config().redirect_to else named
+
+
 class Candidates:
-    def __init__(self, db: Database, emails: Sequence[Email]) -> None:
+    def __init__(
+        self, db: Database, emails: Sequence[Email], events: Sequence[TrackingEvent]
+    ) -> None:
         self._emails = [email for email in emails if email.attempts or email.status in _TAKEN]
         self.recipients = {email.pk: {email.recipient} for email in emails}
         further = db.rows(FurtherRecipient).filter(email__in=emails)
+        if named := _named(events):  # An email may have thousands, with an event for each.
+            further = further.filter(address__in=named)
         for pk, address in further.values_list("email_id", "address"):
             self.recipients[pk].add(address)
         if target := config().redirect_to:  # Reports are about the copy that really left.
@@ -75,7 +90,9 @@ class Candidates:
         return self._addressed([e for e in self._emails if e.status == Status.SENDING], event)
 
     def _addressed(self, emails: list[Email], event: TrackingEvent) -> list[Email]:
-        return [e for e in emails if event.recipient in ("", *self.recipients[e.pk])]
+        return [
+            e for e in emails if not event.recipient or event.recipient in self.recipients[e.pk]
+        ]
 
 
 def _likelihood(email: Email, event: TrackingEvent) -> tuple[object, ...]:

@@ -89,7 +89,7 @@ def _record(
     def write() -> tuple[list[Email | None], feedback.News]:
         with db.atomic(savepoint=False):
             emails = [e for e in feedback.lock(db, ids) if workspace_id in (None, e.workspace_id)]
-            candidates = Candidates(db, emails)
+            candidates = Candidates(db, emails, events)
             matches = list(map(candidates.match, events))
             certain, uncertain = defaultdict(list), defaultdict(list)
             for event, match in zip(events, matches, strict=True):
