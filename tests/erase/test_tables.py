@@ -5,6 +5,7 @@ import pytest
 from django.contrib.admin.models import CHANGE, LogEntry
 from django.contrib.auth.models import Group, User
 from django.core.management import CommandError, call_command
+from django.db import connection
 from django.http import HttpResponse
 from django.urls import reverse
 from rest_framework.decorators import api_view
@@ -172,3 +173,17 @@ def test_it_asks_first(smtp, monkeypatch):
 def test_a_domain_is_no_address():
     with pytest.raises(CommandError, match="not an email address"):
         erase("@example.com")
+
+
+def test_other_peoples_content_is_not_read_a_query_at_a_time(smtp, configure):
+    configure(DELIVERY="worker")
+
+    def queries_after(count):
+        for _ in range(count):
+            send(f"Receipt {Email.objects.count()}", to=[BOB])
+        queries = []
+        with connection.execute_wrapper(lambda run, *args: queries.append(args) or run(*args)):
+            assert "Nothing is held" in erase()
+        return len(queries)
+
+    assert queries_after(1) == queries_after(10)

@@ -89,7 +89,7 @@ class Emails(Table):
         awaited = email.pending or (original.recipients if original else others)
         still_wanted = bool(others and self.mentions.without(awaited))
         if not state.final:
-            self._redirect(email, state, still_wanted=still_wanted)
+            self._take_from_owner(email, state, still_wanted=still_wanted)
         else:
             values["token"] = None  # A late answer would bring the address back.
         if (
@@ -125,7 +125,7 @@ class Emails(Table):
             return None, None
         return content, Redaction(content, self.mentions) if content else None
 
-    def _redirect(self, email: Email, state: State, *, still_wanted: bool) -> None:
+    def _take_from_owner(self, email: Email, state: State, *, still_wanted: bool) -> None:
         """A new token stops any process that has the old content in memory."""
         db, now = self.db, clock.now()
         # The service knows a retry for some recipients by a key that is made from their addresses.

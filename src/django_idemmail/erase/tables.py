@@ -22,6 +22,7 @@ ABOUT_ONE_PERSON: dict[type[Model], str] = {
 _TEXT = (models.CharField, models.TextField, models.JSONField)
 _FROM_SETTINGS = ("service", "mailer")  # Mail is routed by these names.
 _PAGE = 2000
+_WHOLE_ROWS = 50  # Each may hold half a megabyte.
 
 
 class Table:
@@ -43,12 +44,12 @@ class Table:
         """It reads the whole table: no index finds an address inside a text."""
         stored: Any = models.Q(**{f"{self.stored_column or 'pk'}__isnull": not self.stored_column})
         rest = rows = self.rows().order_by("pk").values_list("pk", stored, *self.columns)
+        may_be_in = self.mentions.may_be_in
         while page := list(rest[:_PAGE]):
-            for pk, has_bytes, *texts in page:
-                if has_bytes or self.mentions.may_be_in(texts):
-                    row = self.rows().filter(pk=pk).first()
-                    if row and self.found_in(row):
-                        yield row
+            ids = [pk for pk, has_bytes, *texts in page if has_bytes or may_be_in(texts)]
+            for start in range(0, len(ids), _WHOLE_ROWS):
+                whole = self.rows().filter(pk__in=ids[start : start + _WHOLE_ROWS]).order_by("pk")
+                yield from filter(self.found_in, whole)
             rest = rows.filter(pk__gt=page[-1][0])
             reset_queries()  # With DEBUG, Django keeps every query.
 

@@ -35,7 +35,7 @@ class PartPiece(models.Model):
 
 
 class PartUse(models.Model):
-    # The id of an email, or the token of a key whose response is large.
+    # The id of an email, or the digest of a key whose response is large.
     owner = models.UUIDField()
     position = models.PositiveIntegerField()
     part = reference("Part", related_name="+")
