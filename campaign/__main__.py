@@ -1,16 +1,20 @@
 import argparse
 import multiprocessing
+import os
 import shutil
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 
 from campaign.plan import Plan
 from campaign.play import play
 from campaign.report import render
 from campaign.schedule import schedule
-from campaign.setups import DATABASES
-from campaign.tally import Tally
+from campaign.setups import DATABASES, Link
+from campaign.tally import UNEXPLAINED, Tally
+
+_WITH_SBIN = f"{os.environ.get('PATH', '')}:/usr/sbin"
 
 
 def parse_arguments():
@@ -44,9 +48,18 @@ def parse_arguments():
         arguments.emails = 1500 if arguments.quick else 100_000
     if min(arguments.emails, arguments.jobs) < 1:
         parser.error("--emails and --jobs must be 1 or more")
-    if not shutil.which("redis-server"):
-        parser.error("the campaign starts a Redis of its own, and needs redis-server on the PATH")
     return arguments
+
+
+def missing_part(every_series):
+    links = {series.setup.link for series in every_series}
+    if not shutil.which("redis-server"):
+        return "redis-server on the PATH"
+    if Link.PGBOUNCER in links and not shutil.which("pgbouncer", path=_WITH_SBIN):
+        return "pgbouncer"
+    if Link.POOL in links and not find_spec("psycopg_pool"):
+        return "psycopg-pool, from the dependency group `host`"
+    return None
 
 
 def play_all(every_series, jobs):
@@ -76,12 +89,21 @@ def main():
         sys.exit(f"No round has any of {list(plan.only)} in its name. --list shows the names.")
     if arguments.list:
         return print(*(one.name for series in every_series for one in series.rounds), sep="\n")
+    if part := missing_part(every_series):
+        sys.exit(f"These rounds need {part}.")
     started = time.monotonic()
     tallies = play_all(every_series, arguments.jobs)
     seconds = time.monotonic() - started
     print(f"Backend: {arguments.backend}. Seed: {arguments.seed}. Took {seconds:.0f} s.\n")
-    print(render(tallies))
-    sys.exit(1 if any(tally.violations for tally in tallies.values()) else 0)
+    total = Tally()
+    for tally in tallies.values():
+        total.add(tally)
+    # Each round allows a kill one unknown per open connection; a whole run, only one per fault.
+    if not plan.only and total.unknown.total() > total.ambiguous_faults:
+        total.violate(UNEXPLAINED, "there are more than ambiguous faults")
+    rows = {"Django's backend": total} if plan.plain_django else tallies | {"All": total}
+    print(render(total, rows))
+    sys.exit(1 if total.violations else 0)
 
 
 if __name__ == "__main__":

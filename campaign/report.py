@@ -1,6 +1,6 @@
 """The run's counts, ending with the table of docs/guarantees.md."""
 
-from campaign.tally import DUPLICATE, LOST, VIOLATIONS, Means, Tally, Truth
+from campaign.tally import DUPLICATE, LOST, VIOLATIONS, Means, Truth
 
 _EXAMPLES = 20
 _COLUMNS = {
@@ -17,10 +17,7 @@ _COLUMNS = {
 }
 
 
-def render(tallies):
-    total = Tally()
-    for tally in tallies.values():
-        total.add(tally)
+def render(total, rows):
     unknown = {f"{means}: {truth}": count for (means, truth), count in total.unknown.items()}
     lines = [
         *_section("Faults injected", sorted(total.faults.items())),
@@ -29,7 +26,7 @@ def render(tallies):
         *_section("Logical emails, by fate", total.fates.most_common()),
         *_section("Unknown emails, by means to settle them and by truth", sorted(unknown.items())),
         *_section("Violations", [(kind, total.verdict[kind]) for kind in VIOLATIONS]),
-        *_table(tallies | {"All": total}),
+        *_table(rows),
         *(f"{kind}: {detail}" for kind, detail in total.violations[:_EXAMPLES]),
         f"{'FAILED' if total.violations else 'PASSED'}: {len(total.violations)} violations in "
         f"{total.emails} logical emails under {total.faults.total()} faults.",

@@ -10,6 +10,7 @@ from campaign.setups import SETUPS, Link, Setup
 
 _EMAILS_PER_STORM = 2000  # Its waves must not move the clock past the life of a key.
 _LIKE_A_SWEEP = 200
+_IN_BATCHES = (setups.BATCH, setups.WORKER, setups.BATCH_API)
 
 
 @dataclass(frozen=True)
@@ -73,13 +74,14 @@ def _doors(plan, setup, database):
 
 def _rounds(plan, setup, database, emails):
     doors = _doors(plan, setup, database)
-    share = math.ceil(emails / len(doors))
-    for door in doors:
-        for title, play, arguments in _plays(setup, database, share):
+    shares = {door: 3 if door in _IN_BATCHES else 1 for door in doors}
+    for door, share in shares.items():
+        own = math.ceil(emails * share / sum(shares.values()))
+        for title, play, arguments in _plays(plan, setup, database, door, own):
             yield Round(f"{setup.name}, {database}, {door}, {title}", door, play, arguments)
 
 
-def _plays(setup, database, emails):
+def _plays(plan, setup, database, door, emails):
     storms = math.ceil(emails / _EMAILS_PER_STORM)
     play = "upgrade" if setup.upgrade else "storm"
     for number in range(1, storms + 1):
@@ -87,10 +89,18 @@ def _plays(setup, database, emails):
     if setup.upgrade:
         return
     for blow in _blows(setup, database):
-        yield f"sweep of {blow}", "sweep", {"blow": blow}
+        yield f"sweep of {blow}", "sweep", {"blow": blow, "stride": _stride(plan, setup, door)}
     yield "late replies", "late_replies", {}
     if setup.pace:
         yield "backlog", "backlog", {}
+
+
+def _stride(plan, setup, door):
+    """A sweep strikes at every so-many-th step."""
+    long = door in _IN_BATCHES
+    if plan.quick:
+        return 13 if long else 7
+    return 3 if long and setup is not setups.SMTP else 1
 
 
 def _blows(setup, database):

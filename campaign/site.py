@@ -30,6 +30,7 @@ _WARM = (
     "django_idemmail.management.commands.deliver_emails",
     "django_idemmail.management.commands.purge_idempotency_keys",
     "django_idemmail.transports.emailit",
+    "django_idemmail.transports.smtp",
     "django_redis.client",
     "encodings.idna",
     "netrc",

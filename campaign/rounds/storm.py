@@ -11,8 +11,8 @@ from campaign.processes import manage
 from campaign.site import CONNECTIONS
 
 BATCH = 12
-_EMAILS_PER_WAVE = 120
-_STEPS_PER_EMAIL = 7
+_EMAILS_PER_WAVE = 160
+_STEPS_PER_EMAIL = 6
 
 
 def storm(stage, emails):
@@ -46,7 +46,7 @@ def wave(stage, emails, start):
     calls = [*stage.outstanding(), *_new_calls(stage, emails)]
     steps = sum(len(call.letters) for call in calls) * _STEPS_PER_EMAIL
     for call in calls:
-        for share in shares if random.random() < 0.3 else [random.choice(shares)]:
+        for share in shares if random.random() < 0.2 else [random.choice(shares)]:
             share.append(call)
 
     def perhaps_killed(work, connections):

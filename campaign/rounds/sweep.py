@@ -11,12 +11,10 @@ from campaign.site import CONNECTIONS
 
 _BATCH = CONNECTIONS + 1  # So that one email follows another on its connection.
 _PAUSED_AT_ONCE = 6  # Each holds database connections.
-_QUICK_STRIDE = 7
 
 
-def sweep(stage, blow):
+def sweep(stage, blow, stride):
     """Strike a fresh call at its first step, the next at its second, and so on past the last."""
-    stride = _QUICK_STRIDE * (1 + stage.door.batches) if stage.site.plan.quick else 1
     struck = []
 
     def strike_at(arm):
@@ -35,7 +33,7 @@ def sweep(stage, blow):
         if len(stage.children.paused) >= _PAUSED_AT_ONCE:
             _take_over(stage, struck)
 
-    for aim in _aims(stage, blow)[::-1][::stride]:
+    for aim in _aims(stage, blow)[:: -stride if stage.site.plan.quick else -1]:
         strike_at(partial(stage.controls.aim_at_this_process, blow, *aim))
     for step in itertools.count(stage.random.randrange(stride), stride):
         strike = Strike(blow, step, stage.random.randint(1, 4) if blow is Blow.OUTAGE else 0)
