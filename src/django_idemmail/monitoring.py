@@ -15,6 +15,7 @@ from django_idemmail.delivery import pace
 from django_idemmail.delivery.recent import IN_A_ROW, Recent, Setback
 from django_idemmail.delivery.services import our_mailers, route_for
 from django_idemmail.models import Delivery, Email, Event, Outage, Status
+from django_idemmail.models.email import ANY_PRIORITY
 
 # Several runs of a cron job that fires every minute, and several probes of a service.
 OVERDUE_AFTER = 10 * clock.MINUTE
@@ -31,7 +32,7 @@ def overdue() -> Q:
     # Not by `queued_at`, which starts again when a person releases the mail.
     long_due = Q(scheduled_at__lte=limit) | Q(scheduled_at=None, created_at__lte=limit)
     waits_its_turn = Q(service__in=pace.pacing_services(OVERDUE_AFTER), status=Status.QUEUED)
-    return Q(~waits_its_turn, due_at__lte=limit) | Q(long_due, status=Status.HELD)
+    return Q(~waits_its_turn, ANY_PRIORITY, due_at__lte=limit) | Q(long_due, status=Status.HELD)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 import pytest
 import time_machine
 from django.core.management import CommandError, call_command
+from django.db import connection
 
 from django_idemmail import clock, monitoring
 from django_idemmail.database import Database
 from django_idemmail.delivery import decisions, recent
-from django_idemmail.models import Event, Outage
+from django_idemmail.models import Email, Event, Outage
 from tests.admin.support import ALWAYS, held, stored, unknown, url, words
 from tests.support.documents import code_blocks
 from tests.support.factories import EmailFactory
@@ -146,3 +147,11 @@ def test_the_json_has_the_documented_fields(smtp):
     assert list(printed) == list(documented)
     for part in ("days", "services"):
         assert list(printed[part][0]) == list(documented[part][0])
+
+
+def test_overdue_mail_is_found_by_the_queues_index():
+    if connection.vendor != "sqlite":
+        pytest.skip("elsewhere, plans depend on a table's size")
+    plan = Email.objects.filter(monitoring.overdue()).explain()
+    assert "idemmail_email_queue" in plan
+    assert "SCAN" not in plan

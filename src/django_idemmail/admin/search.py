@@ -21,7 +21,7 @@ from django_idemmail.database import Database
 from django_idemmail.keys.derive import Key
 from django_idemmail.message.addresses import mailbox
 from django_idemmail.models import Email, FurtherRecipient, IdempotencyKey, Status, Tag, Workspace
-from django_idemmail.models.email import search_form
+from django_idemmail.models.email import ANY_PRIORITY, search_form
 
 # The text of an email. A column may hold text or JSON.
 TEXT_COLUMNS = (
@@ -36,7 +36,7 @@ TEXT_COLUMNS = (
 # No index finds part of a word, so a quick search reads only this many emails for it.
 RECENT = 5000
 _FEW = 1000
-_UNFINISHED = Q(due_at__isnull=False) | Q(status=Status.HELD)
+_UNFINISHED = Q(ANY_PRIORITY, due_at__isnull=False) | Q(status=Status.HELD)
 
 
 @dataclass

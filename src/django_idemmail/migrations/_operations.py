@@ -39,10 +39,14 @@ class AddCheckWithoutScan(migrations.AddConstraint):
                 super().database_backwards(app_label, editor, from_state, to_state)
 
 
+def _concurrently(editor: Any) -> str:
+    # A tenant's new schema may be migrated inside a transaction, where that is not possible.
+    return "" if editor.connection.in_atomic_block else " CONCURRENTLY"
+
+
 def build_index_concurrently(editor: Any, table: str, name: str, create: str) -> None:
     """On PostgreSQL, with writes going on. `create` is a CREATE INDEX statement."""
-    # A tenant's new schema may be migrated inside a transaction, where that is not possible.
-    how = "" if editor.connection.in_atomic_block else " CONCURRENTLY"
+    how = _concurrently(editor)
     with editor.connection.cursor() as cursor:
         # A build that was interrupted leaves an index that is of no use.
         if name in editor.connection.introspection.get_constraints(cursor, table):
@@ -62,6 +66,19 @@ class AddIndexWithoutLock(migrations.AddIndex):
         elif self.allow_migrate_model(connection.alias, model):
             create = str(self.index.create_sql(model, editor))
             build_index_concurrently(editor, model._meta.db_table, self.index.name, create)
+
+
+class RemoveIndexWithoutLock(migrations.RemoveIndex):
+    """For a migration with `atomic = False`."""
+
+    def database_forwards(
+        self, app_label: str, editor: Any, from_state: Any, to_state: Any
+    ) -> None:
+        model, connection = from_state.apps.get_model(app_label, self.model_name), editor.connection
+        if connection.vendor != "postgresql":
+            super().database_forwards(app_label, editor, from_state, to_state)
+        elif self.allow_migrate_model(connection.alias, model):
+            editor.execute(f"DROP INDEX{_concurrently(editor)} IF EXISTS {self.name}", params=None)
 
 
 class AddFieldWithoutCopy(migrations.AddField):

@@ -1,7 +1,7 @@
 from typing import Any, Self
 
 from django.db import models
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, Subquery
 from django.utils.translation import gettext_lazy as _
 
 from django_idemmail import clock
@@ -58,6 +58,10 @@ class Priority(models.TextChoices):
         return str(cls.LOW if size > 20 else cls.NORMAL)
 
 
+ANY_PRIORITY = Q(priority__in=Priority.values)
+"""Always true. It lets a condition on `due_at` use the queue's index, which starts with this."""
+
+
 class Source(models.TextChoices):
     BACKEND = "backend", _("Django")
     EMAILIT = "emailit", _("API (Emailit protocol)")
@@ -82,8 +86,11 @@ class EmailQuerySet(models.QuerySet["Email"]):
         box = search_form(mailbox(address.strip()))
         first = Email.objects.filter(recipient=box).values("pk")
         further = FurtherRecipient.objects.filter(address=box).values("email_id")
-        # With OR between the two, databases read every row.
-        return self.filter(pk__in=first.union(further, all=True))
+        # With OR between the two, databases read every row. So does MySQL for a bare UNION.
+        ids = Subquery(
+            first.union(further, all=True), template="(SELECT * FROM (%(subquery)s) ids)"
+        )
+        return self.filter(pk__in=ids)
 
 
 class Email(models.Model):
@@ -188,7 +195,6 @@ class Email(models.Model):
             models.Index(fields=["recipient"], name="idemmail_email_recipient"),
             models.Index(fields=["message_id"], name="idemmail_email_message_id"),
             SparseIndex(fields=["key_digest"], name="idemmail_email_key"),
-            SparseIndex(fields=["due_at"], name="idemmail_email_due"),
             QueueIndex(fields=["priority", "due_at"], name="idemmail_email_queue"),
             SparseIndex(fields=["about"], name="idemmail_email_about"),
             SparseIndex(fields=["workspace", "created_at"], name="idemmail_email_workspace"),
