@@ -1,4 +1,4 @@
-"""The admin's pages over a month of a million emails, beside django-post-office's."""
+"""The admin's pages over a million emails and as many keys, beside django-post-office's."""
 
 from functools import partial
 
@@ -32,6 +32,13 @@ FILTERS = {
     "Repeated": "repeated=yes",
     "Repeated with other content: none": "repeated=differed",
     "Never repeated": "repeated=no",
+    "Normal priority": "priority=normal",
+    "Low priority: an old newsletter": "priority=low",
+    "High priority: none": "priority=high",
+    "A tag that nearly all have": "tag=receipt",
+    "An old newsletter's tag": "tag=sale",
+    "A tag that only the oldest has": "tag=launch",
+    "About one object": "about=django_idemmail.workspace:7",
     "Failed, at a service that took no mail": "status=failed&service=spare",
 }
 
@@ -43,7 +50,9 @@ def run(quick):
 
 
 def fill(count):
-    history.fill_ours(count)
+    history.fill_ours(count, labels=True)
+    history.fill_lasting_keys(count)
+    history.fill_suppressions(count // 10)
     history.fill_post_office(count)
     Theirs.objects.filter(pk__lte=count // 50).update(subject="Our winter sale")
     for share, values in [(10, {"service": "former"}), (50, {"subject": "Our winter sale"})]:
@@ -100,7 +109,12 @@ def measure(count, rounds):
         ("Overview", "overview/"),
         ("List", "email/"),
         ("One email", f"email/{email.pk}/change/"),
+        ("Search by a tag that nearly all have", "email/?q=receipt"),
+        ("Search by an old newsletter's tag", "email/?q=sale"),
         ("Keys", "idempotencykey/"),
+        ("Keys of one kind", "idempotencykey/?kind=explicit"),
+        ("Suppressed addresses", "suppression/"),
+        ("Search for one of them", "suppression/?q=gone7@example.net"),
     ]:
         table.row(name, duration(*medians((OURS + page, ""))), _queries(client, OURS + page))
 
