@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from django.core.mail import EmailMessage
 from django.db import Error
@@ -59,6 +59,7 @@ class Batch:
         self._running: dict[Job, OutgoingMessage] = {}
         self._handover = committed.Handover(self._db)
         self._wait_until = float("inf")
+        self._token = uuid4()
 
     @sensitive_variables()
     def send(self, messages: Sequence[EmailMessage]) -> None:
@@ -75,7 +76,6 @@ class Batch:
             shared = None if self.route.ad_hoc else self._outside
             given_up = {} if self.route.ad_hoc else call.given_up
             self._outages = Outages(shared, attended=True, given_up=given_up)
-            self._outages.suppressed.expect(_addressees(messages))
             parallel = len(messages) > 1 and self.route.services[0].supports.threads
             self._runner = stack.enter_context(
                 Runner(self._outside, self._outages, parallel=parallel)
@@ -85,7 +85,6 @@ class Batch:
                 if message.recipients():
                     with self._alone():
                         self._take(message)
-            self._queue_gathered()
             self._finish()
 
     @contextmanager
@@ -108,58 +107,78 @@ class Batch:
             message, self.route, self._size, in_transaction=self._db.in_transaction
         )
         one.claim.takes_over = takes_over
+        one.email.token = self._token  # So that one write can move several.
         try:
             one.derive_keys(self._db, self._workspace_id)
         except Error as error:
             one.queued = one.deferred = False
             return self._settle(one, error)
-        if one.queued:
-            self._gathered.append(one)
         # Of two messages with one key, the first wins.
-        if not one.queued or len(self._gathered) == _QUEUED_PER_COMMIT:
-            self._queue_gathered()
+        if self._gathered and self._gathered[0].queued != one.queued:
+            self._submit_gathered()
+        self._gathered.append(one)
         if not one.queued:
-            self._submit([one])
+            self._runner.make_room()
+        if len(self._gathered) >= (
+            _QUEUED_PER_COMMIT if one.queued else self._runner.takes_at_once
+        ):
+            self._submit_gathered()
 
     @cached_property
     def _workspace_id(self) -> int | None:
         return workspace.configured_id(self._db)
 
-    def _queue_gathered(self) -> None:
+    def _submit_gathered(self) -> None:
         gathered, self._gathered = self._gathered, []
         if gathered:
             self._submit(gathered)
 
     def _submit(self, group: list[OutgoingMessage]) -> None:
-        """One message that goes at once, or any number for the queue."""
+        """Messages that all go at once, or all to the queue."""
         first = group[0]
         if not first.queued:
             self._runner.make_room()
             self._take_results()
-        if not first.deferred and not (first.queued and all(one.naming.named for one in group)):
-            self._outages.refresh()
         answers: dict[OutgoingMessage, intake.Answer] = {}
-        for one in group:
-            one.queue(one.send_at) if one.queued else one.start()
-            # Two threads must not both find the second connection late, and both send.
-            at_risk = not (one.queued or one.naming.named) and isinstance(
-                self._outside, SecondConnection
-            )
-            answers[one] = self._memory.holder(one.claim, remember=at_risk)
-        new = [one for one in group if not answers[one]]
         try:
-            if first.deferred:
-                answers.update(zip(new, intake.accept_in_transaction(self._db, new), strict=True))
-            else:
-                db = self._db if first.queued else self._outside
-                answers.update(zip(new, intake.accept(db, new), strict=True))
-        except Error as error:
-            answers.update(dict.fromkeys(new, error))
+            for one in group:
+                one.queue(one.send_at) if one.queued else one.start()
+                # Two threads must not both find the second connection late, and both send.
+                at_risk = not (one.queued or one.naming.named) and isinstance(
+                    self._outside, SecondConnection
+                )
+                answers[one] = self._memory.holder(one.claim, remember=at_risk)
+            new = [one for one in group if not answers[one]]
+            try:
+                answers.update(zip(new, self._accept(new) if new else (), strict=True))
+            except Error as error:
+                answers.update(dict.fromkeys(new, error))
         except BaseException:
-            self._memory.forget(first.claim)
+            for one in group:
+                self._memory.forget(one.claim)
             raise
-        for one, answer in answers.items():
-            self._settle(one, answer)
+        # The winners first, so that an exception finds none of them without an owner.
+        for one in sorted(group, key=lambda one: answers[one] is not None):
+            self._settle(one, answers[one])
+        if self._runner.busy:
+            self._runner.start()
+        self._runner.call_off()
+
+    def _accept(self, group: list[OutgoingMessage]) -> list[intake.Answer]:
+        first, look_ahead = group[0], self._runner.gates.look_ahead
+        if first.deferred:
+            return intake.accept_in_transaction(self._db, group)
+        if first.queued:
+            if not all(one.naming.named for one in group):  # Those fail closed anyway.
+                look_ahead([one.claim for one in group], ())
+            return intake.accept(self._db, group)
+        mailboxes = (mailbox for one in group for mailbox in one.envelope.recipients)
+        look_ahead([one.claim for one in group], mailboxes)
+        if len(group) == 1 and first.claim.seen_taken is False:
+            if answers := intake.screen(self._outside, group):
+                return [answers[first]]
+            self._runner.give_head_start(first.job)
+        return intake.accept(self._outside, group)
 
     def _settle(self, one: OutgoingMessage, answer: intake.Answer) -> None:
         with self._alone(one):
@@ -184,10 +203,10 @@ class Batch:
         self.sent += 1
 
     def _start(self, one: OutgoingMessage, *, stored: bool = True, in_history: bool = True) -> None:
-        job = Job(one.email, one.envelope, one.route)
+        job = one.job
         job.stored, job.in_history, job.fails_open = stored, in_history, not one.naming.named
         self._running[job] = one
-        self._runner.start(job)
+        self._runner.add(job)
 
     def _replay(self, one: OutgoingMessage, holder: Holder) -> None:
         repeats.check_same_envelope(one.email, holder)
@@ -322,7 +341,9 @@ class Batch:
         """Keys that others were sending come last, so that they hold up no other message."""
         pause = 0.0
         while True:
-            while self._running:
+            while self._gathered or self._running:
+                with self._alone():
+                    self._submit_gathered()
                 self._runner.finish()
                 self._take_results()
             if not self._contested:
@@ -333,12 +354,6 @@ class Batch:
             contested, self._contested = self._contested, []
             for one in contested:
                 self._submit([one])
-
-
-def _addressees(messages: Sequence[EmailMessage]) -> Iterator[str]:
-    """From their fields: a `recipients()` that raises must not fail another message."""
-    lists = (getattr(one, role, None) for one in messages for role in ("to", "cc", "bcc"))
-    return (address for given in lists if isinstance(given, list | tuple) for address in given)
 
 
 def _status_of(db: Database, pk: UUID) -> str:

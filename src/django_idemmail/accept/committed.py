@@ -87,9 +87,9 @@ class Handover:
         if self._unstored:
             db.run_eventually(partial(intake.store_unclaimed, db, self._unstored))
         ours = [(email, receipt) for email, receipt in self._queued if self._claim(email, receipt)]
-        handoff.start([email for email, _ in ours])
+        held_back = handoff.start([email for email, _ in ours])
         for email, receipt in ours:
-            receipt.report(reports.result_of(email))
+            receipt.report(held_back.get(email.pk) or reports.result_of(email))
         if self._neglected and not isinstance(db, SecondConnection):
             # A retry takes over what a process set out to deliver, and has not tried so far.
             untried = db.rows(Email).filter(pk__in=self._neglected, attempts=0).exclude(service="")
@@ -97,6 +97,8 @@ class Handover:
                 handoff.nudge(db.read(lambda: list(untried.values_list("pk", flat=True))))
 
     def _claim(self, email: Email, receipt: Receipt) -> bool:
+        if handoff.claims_keys_of(email):
+            return True
         try:
             result = repeats.claim_committed(self._db, email)
         except Error as error:

@@ -25,6 +25,7 @@ def accept(
     firsts, twins = _without_twins(batch)
     answers = _accept(db, firsts, allowance)
     for twin in twins:  # It meets the first use of its key as a later call would.
+        twin.claim.seen_taken = None
         try:
             answers |= _accept(db, [twin], allowance)
         except (Error, LimitReached) as error:
@@ -41,6 +42,8 @@ def accept_in_transaction(db: Database, batch: Sequence[Outgoing]) -> list[Answe
     def store() -> dict[Outgoing, Answer]:
         # At this level a read takes locks, which could fail the caller's commit.
         keyed = batch if db.isolation != isolation.STRICT else ()
+        if len(keyed) == 1 and _store_unclaimed_if_free(db, keyed[0]):
+            return {}
         found = look(db, [one.claim for one in keyed])
         replays = {one: h for one, h in zip(keyed, found, strict=True) if h and not h.busy}
         answers = _validate(batch, {**replays})
@@ -53,17 +56,33 @@ def accept_in_transaction(db: Database, batch: Sequence[Outgoing]) -> list[Answe
 
 def store_unclaimed(db: Database, batch: Sequence[Outgoing]) -> None:
     for one in batch:
-        keys = [[key.digest.hex, key.kind, key.visitor] for key in one.claim.keys]
-        one.email.unclaimed_keys = keys or None
+        one.leave_keys_unclaimed()
     with db.atomic(savepoint=False):
         sql.insert(db.connection, [row for one in batch for row in one.claim.rows])
         parts.store(db, {one.email.pk: one.parts for one in batch})
+
+
+def _store_unclaimed_if_free(db: Database, one: Outgoing) -> bool:
+    """The usual case, with the look and the write in one round trip where that is possible."""
+    if one.worth_a_look or _validate([one], {}) or one.parts:
+        return False
+    one.leave_keys_unclaimed()
+    return claims.store_unless_taken(db, one.claim, one.claim.rows)
 
 
 def look(db: Database, wanted: Sequence[Claim]) -> list[Holder | None]:
     """The holders that a claim would be certain to meet."""
     pairs = zip(wanted, claims.holders(db, wanted), strict=True)
     return [None if h and (h.lapsed or h.stalled_for(claim)) else h for claim, h in pairs]
+
+
+def screen(db: Database, batch: Sequence[Outgoing]) -> dict[Outgoing, Answer]:
+    """The answers that need no write: for replays that a look finds, and for refusals."""
+    answers: dict[Outgoing, Answer] = {}
+    if costly := [one for one in batch if one.worth_a_look]:
+        found = db.read(lambda: look(db, [one.claim for one in costly]))
+        answers = {one: holder for one, holder in zip(costly, found, strict=True) if holder}
+    return _validate(batch, answers)
 
 
 def _without_twins(batch: Sequence[Outgoing]) -> tuple[list[Outgoing], list[Outgoing]]:
@@ -80,11 +99,7 @@ def _without_twins(batch: Sequence[Outgoing]) -> tuple[list[Outgoing], list[Outg
 def _accept(
     db: Database, batch: Sequence[Outgoing], allowance: Allowance | None
 ) -> dict[Outgoing, Answer]:
-    answers: dict[Outgoing, Answer] = {}
-    if costly := [one for one in batch if one.worth_a_look]:
-        found = db.read(lambda: look(db, [one.claim for one in costly]))
-        answers = {one: holder for one, holder in zip(costly, found, strict=True) if holder}
-    answers = _validate(batch, answers)
+    answers = screen(db, batch)
     if not (new := [one for one in batch if one not in answers]):
         return answers
     if allowance:

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from email.utils import format_datetime
+from functools import cached_property
 from typing import Any
 from uuid import UUID
 
@@ -10,6 +11,7 @@ from django_idemmail.accept.controls import Controls
 from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.database import Database
 from django_idemmail.delivery import handoff
+from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.services import Route, delivery_mode
 from django_idemmail.exceptions import IdempotencyConflict, InvalidOption
 from django_idemmail.keys.derive import derive_keys, read_naming
@@ -65,6 +67,11 @@ class OutgoingMessage(Outgoing):
     @property
     def send_at(self) -> datetime | None:
         return self._controls.send_at
+
+    @cached_property
+    def job(self) -> Job:
+        """Only once it is to go at once."""
+        return Job(self.email, self.envelope, self.route)
 
     def derive_keys(self, db: Database, workspace_id: int | None) -> None:
         self.email.workspace_id = workspace_id

@@ -65,6 +65,8 @@ class Outgoing:
 
         A replay must build no MIME and use up no limit, and should upload no attachment.
         """
+        if self.claim.seen_taken is not None:
+            return self.claim.seen_taken and not self._valid
         limited = config().rate_limit or config().block_list
         costly = self.envelope.content.attachments or not self.envelope.surely_renders
         return bool(self.claim.keys and not self._valid and (limited or costly))
@@ -81,6 +83,10 @@ class Outgoing:
         if keys:
             email, key = self.email, keys[0]
             email.key_digest, email.key_kind, email.key_label = key.digest, key.kind, key.label
+
+    def leave_keys_unclaimed(self) -> None:
+        keys = [[key.digest.hex, key.kind, key.visitor] for key in self.claim.keys]
+        self.email.unclaimed_keys = keys or None
 
     def validate(self, *, rate_limited: bool = True) -> None:
         """Raise if the message is malformed, or refused locally."""

@@ -85,6 +85,13 @@ def fetch(connection: Any, statement: Statement) -> list[tuple[Any, ...]]:
         return list(cursor.fetchall())
 
 
+def which_find_rows(connection: Any, queries: Sequence[Statement | None]) -> list[bool]:
+    """In one round trip. None finds none."""
+    tests = ", ".join(f"EXISTS ({query.sql})" if query else "0" for query in queries)
+    params = [param for query in queries if query for param in query.params]
+    return list(map(bool, fetch(connection, Statement(f"SELECT {tests}", params))[0]))
+
+
 def _columns_and_params(connection: Any, rows: Sequence[Model]) -> tuple[list[str], list[Any]]:
     model, states = type(rows[0]), [vars(row) for row in rows]
     filled = {name for state in states for name, value in state.items() if value is not None}
@@ -94,13 +101,30 @@ def _columns_and_params(connection: Any, rows: Sequence[Model]) -> tuple[list[st
 
 def insert(connection: Any, rows: Sequence[Model]) -> None:
     """Rows of any models, in as few statements as fit."""
+    for statement in _inserts(connection, rows):
+        execute(connection, statement)
+
+
+def insert_at_once(connection: Any, rows: Sequence[Model]) -> None:
+    """On PostgreSQL, in one round trip, and so with no need of a transaction."""
+    execute(connection, _chained(list(_inserts(connection, rows))))
+
+
+def _inserts(connection: Any, rows: Sequence[Model]) -> Iterator[Statement]:
     for _, same in groupby(sorted(rows, key=lambda row: row._meta.db_table), type):
         model = type((group := list(same))[0])
         for chunk in _chunks(group, _PARAMS_PER_INSERT // len(_fields(model))):
             columns, params = _columns_and_params(connection, chunk)
             values = ", ".join([f"({marks(len(columns))})"] * len(chunk))
             sql = f"INSERT INTO {model._meta.db_table} ({', '.join(columns)}) VALUES {values}"
-            execute(connection, Statement(sql, params))
+            yield Statement(sql, params)
+
+
+def _chained(statements: Sequence[Statement]) -> Statement:
+    """One statement that makes them all. Each can read those before it, from `step_0` on."""
+    steps = ", ".join(f"step_{n} AS ({one.sql})" for n, one in enumerate(statements[:-1]))
+    params = [param for one in statements for param in one.params]
+    return Statement(f"{steps and f'WITH {steps} '}{statements[-1].sql}", params)
 
 
 def _chunks(rows: list[Model], most: int) -> Iterator[list[Model]]:
@@ -124,15 +148,14 @@ def execute_and_insert(connection: Any, write: Statement, rows: Sequence[Model])
 
 
 def _insert_if(connection: Any, gate: Statement, rows: Sequence[Model]) -> bool:
-    inserts, params = [], list(gate.params)
+    statements = [gate]
     for row in rows:
         columns, values = _columns_and_params(connection, [row])
         target = f"{row._meta.db_table} ({', '.join(columns)})"
-        inserts.append(f"INSERT INTO {target} SELECT {marks(len(columns))} FROM gate")
-        params += values
-    earlier = "".join(f", row_{number} AS ({sql})" for number, sql in enumerate(inserts[:-1]))
-    sql = f"WITH gate AS ({gate.sql}){earlier} {inserts[-1]}"
-    return bool(execute(connection, Statement(sql, params)))
+        statements.append(
+            Statement(f"INSERT INTO {target} SELECT {marks(len(columns))} FROM step_0", values)
+        )
+    return bool(execute(connection, _chained(statements)))
 
 
 def update(
@@ -167,10 +190,27 @@ def update(
     return Statement(sql, params)
 
 
-def execute_both(connection: Any, first: Statement, second: Statement) -> bool:
-    """On PostgreSQL, in one round trip: `second` only if `first` finds a row. Say if it did."""
-    sql = (
-        f"WITH first AS ({first.sql} RETURNING 1), "
-        f"second AS ({second.sql} AND EXISTS (SELECT FROM first)) SELECT FROM first"
-    )
-    return bool(execute(connection, Statement(sql, [*first.params, *second.params])))
+def for_each(connection: Any, model: type[Model], column: str, values: Mapping[UUID, Any]) -> Any:
+    """For `update()`: a value of its own for each row, by its id."""
+    first, *rest = values.values()
+    if all(value == first for value in rest):
+        return first
+    params = [
+        adapt(connection, model, name, one)
+        for pair in values.items()
+        for name, one in zip(("id", column), pair, strict=True)
+    ]
+    return Statement(f"CASE id {'WHEN %s THEN %s ' * len(values)}END", params)
+
+
+def execute_with_related(connection: Any, write: Statement, related: Statement, column: str) -> int:
+    """On PostgreSQL, in one round trip. Count the rows that `write` finds.
+
+    `related` reaches only rows whose `column` refers to one of those.
+    """
+    statements = [
+        Statement(f"{write.sql} RETURNING id", write.params),
+        Statement(f"{related.sql} AND {column} = ANY(ARRAY(TABLE step_0))", related.params),
+        Statement("TABLE step_0"),
+    ]
+    return execute(connection, _chained(statements))

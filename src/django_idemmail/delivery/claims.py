@@ -39,7 +39,8 @@ _FOR_A_REQUEST = f"""
     SELECT token, response, request_hash, expires_at > %s AND email_id IS NULL
     FROM {_KEYS} WHERE id = %s
 """
-_ROWS_IN_ONE_STATEMENT = 8
+# With a test for each row, and without.
+_ROWS_UNLESS_TAKEN, _ROWS_AT_ONCE = 8, 500
 _ROUNDS = 5
 
 
@@ -53,6 +54,8 @@ class Claim:
     """Further fields of each key's row."""
     takes_over: bool = True
     token: UUID = field(default_factory=uuid4)
+    seen_taken: bool | None = None
+    """What a look has just found. True says no more than that a closer one is due."""
 
     def row_for(self, key: Key) -> IdempotencyKey:
         columns: dict[str, Any] = {"label": key.label, "request_hash": key.visitor}
@@ -137,31 +140,54 @@ def holders(db: Database, claims: Sequence[Claim]) -> list[Holder | None]:
 def claim(db: Database, claims: Sequence[Claim]) -> list[Holder | None]:
     """Store each claim, or give its holder. They share no key. Call it through `Database.run`."""
     try:
-        if len(claims) == 1 and _insert_if_free(db, claims[0]):
-            return [None]
-        return _claim(db, claims)
+        return [None] * len(claims) if _insert_if_free(db, claims) else _claim(db, claims)
     except IntegrityError as error:
         raise Contended("Other processes keep claiming this key.") from error
 
 
-def _insert_if_free(db: Database, claim: Claim) -> bool:
-    """The usual case, with no look first. On PostgreSQL it is one round trip."""
-    connection = db.connection
-    keys = [claim.row_for(key) for key in claim.keys]
-    if not keys or len(keys) + len(claim.rows) > _ROWS_IN_ONE_STATEMENT:
+def _insert_if_free(db: Database, claims: Sequence[Claim]) -> bool:
+    """The usual case. On PostgreSQL it is one round trip."""
+    seen = {claim.seen_taken for claim in claims}
+    for claim in claims:
+        claim.seen_taken = None  # A second try comes of a race.
+    connection, unseen = db.connection, seen == {None} and len(claims) == 1
+    if not (unseen or seen == {False}):
+        return False
+    # In one order, so that two batches cannot deadlock.
+    keys = sorted((c.row_for(key) for c in claims for key in c.keys), key=lambda row: row.pk)
+    rows = [row for claim in claims for row in claim.rows]
+    if not 0 < len(keys) + len(rows) <= _ROWS_AT_ONCE:
         return False
     if connection.vendor == "postgresql":
-        return sql.insert_unless(connection, _any_stored(claim), [*claim.rows, *keys])
+        if unseen and keys:
+            return store_unless_taken(db, claims[0], [*rows, *keys])
+        sql.insert_at_once(connection, [*rows, *keys])
+        return True
     with suppress(IntegrityError), db.atomic():
-        sql.insert(connection, sorted(keys, key=lambda row: row.pk))
-        sql.insert(connection, claim.rows)
+        sql.insert(connection, keys)
+        sql.insert(connection, rows)
         return True
     return False
 
 
-def _any_stored(claim: Claim) -> sql.Statement:
-    digests = [key.digest for key in claim.keys]
-    return sql.Statement(f"SELECT FROM {_KEYS} WHERE id IN ({sql.marks(len(digests))})", digests)
+def store_unless_taken(db: Database, claim: Claim, rows: Sequence[Model]) -> bool:
+    """On PostgreSQL, in one round trip: insert a few rows if none of the keys has one."""
+    if db.connection.vendor != "postgresql" or len(rows) > _ROWS_UNLESS_TAKEN:
+        return False
+    stored = any_stored(db, [claim])
+    return stored is not None and sql.insert_unless(db.connection, stored, rows)
+
+
+def any_stored(db: Database, claims: Sequence[Claim]) -> sql.Statement | None:
+    """Finds a row if any of their keys has one, dead or alive."""
+    if not (digests := _digests(db, (key for claim in claims for key in claim.keys))):
+        return None
+    return sql.Statement(f"SELECT 1 FROM {_KEYS} WHERE id IN ({sql.marks(len(digests))})", digests)
+
+
+def _digests(db: Database, keys: Iterable[Key]) -> list[Any]:
+    connection = db.connection
+    return [sql.adapt(connection, IdempotencyKey, "id", key.digest) for key in keys]
 
 
 def claim_if_free(db: Database, claim: Claim, move: Callable[..., bool]) -> bool:
@@ -169,7 +195,7 @@ def claim_if_free(db: Database, claim: Claim, move: Callable[..., bool]) -> bool
     if db.connection.vendor != "postgresql" or db.connection.in_atomic_block:
         return False
     with suppress(IntegrityError):
-        return move(unless=_any_stored(claim), events=list(map(claim.row_for, claim.keys)))
+        return move(unless=any_stored(db, [claim]), events=list(map(claim.row_for, claim.keys)))
     return False
 
 
@@ -252,7 +278,7 @@ def _obstacle(claim: Claim, stored: dict[UUID, Holder]) -> Holder | None:
 
 def _read(db: Database, keys: Iterable[Key]) -> dict[UUID, Holder]:
     connection = db.connection
-    if not (digests := [sql.adapt(connection, IdempotencyKey, "id", key.digest) for key in keys]):
+    if not (digests := _digests(db, keys)):
         return {}
     now, slow = (
         sql.adapt(connection, Email, "due_at", clock.after(seconds))

@@ -21,6 +21,7 @@ from django_idemmail.delivery.queue import Pass
 from django_idemmail.delivery.services import delivery_mode
 from django_idemmail.exceptions import is_interruption
 from django_idemmail.models import Email, Outage, Status
+from django_idemmail.signals import SendResult
 
 logger = logging.getLogger("django_idemmail")
 
@@ -29,8 +30,14 @@ IN_PROCESS = ("inline", "background")
 _IDS_PER_TASK = 100
 
 
-def start(emails: Sequence[Email]) -> None:
-    mode = delivery_mode()
+def claims_keys_of(email: Email) -> bool:
+    """Whether `start()` does that, while the service is being asked."""
+    return delivery_mode() == "inline" and email.status == Status.QUEUED
+
+
+def start(emails: Sequence[Email]) -> dict[UUID, SendResult]:
+    """Return what became of those whose keys turned out to be taken."""
+    mode, at_once = delivery_mode(), Pass(attended=True)
     with _left_to_the_sweeper():
         if mode not in IN_PROCESS:
             _enqueue((email.pk, -clock.since(email.due_at)) for email in emails if email.due_at)
@@ -38,7 +45,8 @@ def start(emails: Sequence[Email]) -> None:
             if mode == "background":
                 request.after_response(_deliver_in_background, ready)
             else:
-                Pass(attended=True).deliver_owned(ready)
+                at_once.deliver_owned(ready)
+    return at_once.held_back
 
 
 def _deliver_in_background(emails: list[Email]) -> None:

@@ -59,6 +59,8 @@ class Job:
         """A report has shown that it was sent, and has announced that."""
         self.turn_in = 0.0
         """Seconds until its turn under PACE, while it waits for that."""
+        self.in_line = False
+        """It waits for a free connection."""
         self.was_due: datetime | None = None
         """Its place in the queue."""
         self._was_held = email.status == Status.HELD
@@ -95,6 +97,10 @@ class Job:
         return bool(unanswered or outcome.timed_out or down)
 
     @property
+    def _only_waited(self) -> bool:
+        return bool(self.turn_in or self.in_line)
+
+    @property
     def _nobody_may_send(self) -> bool:
         return self.outcome.verdict is Verdict.BLOCKED or self.outcome.fault is Fault.RECIPIENT
 
@@ -103,7 +109,7 @@ class Job:
         """Whether the email has only now been sent, or has only now met its first setback."""
         if self.email.status == Status.SENT:
             return not self._was_sent
-        return self._first_run and self.retries is not None and not self.turn_in
+        return self._first_run and self.retries is not None and not self._only_waited
 
     @property
     def progress(self) -> dict[str, object]:
@@ -129,6 +135,11 @@ class Job:
     def await_turn(self, seconds: float) -> None:
         self.turn_in, self.email.service = seconds, self.service.name
         self.outcome = Outcome(Verdict.DEFERRED, reply="It waits for its turn under PACE.")
+
+    def join_line(self) -> None:
+        self.in_line = True
+        if self.services:  # In case the run ends first.
+            self.outcome = Outcome(Verdict.DEFERRED, reply="It waited for a free connection.")
 
     def enter(self, transport: Transport) -> None:
         policy = Retry(0) if self.is_error_mail else transport.retry or config().retry
@@ -244,7 +255,7 @@ class Job:
             )
             asked = min(self.outcome.retry_after or 0, clock.DAY)
             wait = max(wait * random.uniform(0.8, 1), asked)
-        due_at = (self.was_due or clock.now()) if self.turn_in else clock.after(wait)
+        due_at = (self.was_due or clock.now()) if self._only_waited else clock.after(wait)
         self.state, email.due_at = self._waiting_state, min(due_at, email.send_by or due_at)
 
     @property
@@ -290,7 +301,7 @@ class Job:
             return False
         if email.queued_at is None:  # A plain failure goes back to the caller.
             return self._pinned
-        return bool(self.turn_in) or self._waited < GIVE_UP_AFTER
+        return self._only_waited or self._waited < GIVE_UP_AFTER
 
     def _may_repeat(self, verdict: Verdict) -> bool:
         if self.service.supports.keys_for:

@@ -15,7 +15,6 @@ from django.db.models import QuerySet
 from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Database, sql
-from django_idemmail.delivery import suppression
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.recent import IN_A_ROW, Recent, Setback
 from django_idemmail.delivery.service import Service
@@ -31,6 +30,7 @@ LONGEST_PROBE_INTERVAL = clock.MINUTE
 # Where a probe that fails leaves an email in doubt, there must be few.
 _COSTLY_PROBE_INTERVALS = (10, 15 * clock.MINUTE)
 _REFRESH_INTERVAL = 1
+ANY = sql.Statement(f"SELECT 1 FROM {Outage._meta.db_table}")
 
 
 class Outages:
@@ -43,8 +43,6 @@ class Outages:
         self.db, self.attended = db, attended
         self.given_up = {} if given_up is None else given_up
         """Not asked again while someone waits: it takes a timeout, or could lock the account."""
-        self.suppressed = suppression.Known()
-        """It shares the query that looks for outages."""
         self._down: dict[str, Outage] = {}
         self._fresh_until = 0.0
         self._failed_at: dict[str, float] = {}
@@ -52,15 +50,17 @@ class Outages:
         self._streaks: dict[str, list[Setback]] = {}
         self._took_mail: set[str] = set()
 
-    def refresh(self) -> None:
-        """This also tests the connection, so that a dead one casts no doubt on the next write."""
-        # Old news of an outage would hold the very mail that another worker has just released.
-        if not (db := self.db) or (not self._down and time.monotonic() < self._fresh_until):
-            return
-        with suppress(Error):
-            any_outage = self.suppressed.look_ahead(db, beside=Outage)
-            self._down = db.read(db.rows(Outage).in_bulk) if any_outage else {}
+    def note(self, *, any_outage: bool | None) -> None:
+        """What another query has just seen; None if that failed."""
         self._fresh_until = time.monotonic() + _REFRESH_INTERVAL
+        if (db := self.db) and any_outage is not None:
+            with suppress(Error):
+                self._down = db.read(db.rows(Outage).in_bulk) if any_outage else {}
+
+    def doubts(self, service: Service) -> bool:
+        """Whether only `obstacle()` can tell if it may be asked."""
+        stale = self.db and time.monotonic() >= self._fresh_until
+        return bool(stale or service.name in self.given_up or self.is_down(service))
 
     def is_down(self, service: Service) -> bool:
         return service.name in self._down
@@ -72,7 +72,9 @@ class Outages:
         """Why the service must not be asked now."""
         if reason := self.given_up.get(service.name):
             return reason
-        self.refresh()
+        # Old news of an outage would hold the very mail that another worker has just released.
+        if self._down or time.monotonic() >= self._fresh_until:
+            self.note(any_outage=True)
         if (outage := self._down.get(service.name)) is None:
             return None
         if self.attended and all(map(self.is_down, backups)):

@@ -25,6 +25,7 @@ from django_idemmail.delivery import (
     suppression,
     unsubscribed,
 )
+from django_idemmail.delivery.claims import Claim
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.nesting import sending
 from django_idemmail.delivery.reservation import Reservation, reserve
@@ -36,6 +37,7 @@ from django_idemmail.exceptions import RecipientBlocked, is_interruption
 from django_idemmail.message.content import Content
 from django_idemmail.models import Email, Event, Priority, Source
 from django_idemmail.models.fields import storable
+from django_idemmail.signals import SendResult
 from django_idemmail.transports.attempt import Envelope
 
 logger = logging.getLogger("django_idemmail")
@@ -64,7 +66,8 @@ class Pass:
         self._stop = stop or threading.Event()
         self.counts: dict[str, int] = {}
         """How many emails it left in each status."""
-        self._suppressed = suppression.Known()
+        self.held_back: dict[UUID, SendResult] = {}
+        """What became of those whose keys were taken."""
         self.next_turns: dict[str, float] = {}
         """When each service that PACE has closed opens again, by `time.monotonic()`."""
         self._turns_until = time.monotonic() + (_CALLER_WAITS if attended else _WORKER_WAITS)
@@ -78,13 +81,14 @@ class Pass:
         """Emails that this process wrote, and so has the tokens of. They are updated."""
         self._inline = delivery_mode() == "inline"
         with self._running(parallel=len(emails) > 1):
-            self._suppressed.expect(suppression.addressees(emails))
-            self._runner.outages.refresh()
-            for email in sorted(emails, key=lambda one: Priority.values.index(one.priority)):
+            emails = sorted(emails, key=lambda one: Priority.values.index(one.priority))
+            first = Claim(repeats.unclaimed_keys(emails[0]))
+            self._runner.gates.look_ahead([first], suppression.mailboxes_of(emails))
+            for email in emails:
                 self._runner.make_room()
                 self._take_finished()
                 if email.service not in self._closed:
-                    self._start(email)
+                    self._start(email, seen_free=email is emails[0] and first.seen_taken is False)
             self._runner.finish()
 
     @sensitive_variables()
@@ -117,8 +121,7 @@ class Pass:
     def _running(self, *, parallel: bool) -> Iterator[None]:
         with sending() as call:
             view = outages.Outages(self.db, attended=self._attended, given_up=call.given_up)
-            view.suppressed = self._suppressed
-            with Runner(self.db, view, parallel=parallel) as self._runner:
+            with Runner(self.db, view, parallel=parallel, stop=self._stop) as self._runner:
                 self._runner.turns_until = self._turns_until
                 yield
         self._take_finished()
@@ -134,7 +137,7 @@ class Pass:
     def _reserve(
         self, emails: QuerySet[Email], priorities: Sequence[str] | None
     ) -> Reservation | None:
-        return reserve(self.db, emails, priorities, self._suppressed)
+        return reserve(self.db, emails, priorities, self._runner.gates.suppressed)
 
     def _work_through(self, reservation: Reservation) -> None:
         emails = reservation.emails
@@ -171,23 +174,31 @@ class Pass:
             if self.db.read(urgent.exists) and (found := self._reserve(emails, higher)):
                 self._work_through(found)
 
-    def _start(self, email: Email, was_due: datetime | None = None) -> None:
-        db = self.db
-        self._runner.make_room()
+    def _start(
+        self, email: Email, was_due: datetime | None = None, *, seen_free: bool = False
+    ) -> None:
+        db, runner = self.db, self._runner
+        runner.make_room()
         try:
             try:
                 envelope = _open(db, email)
             except (ValueError, RecipientBlocked) as error:
                 return self._refuse(email, storable(str(error)))
-            if repeats.claim_committed(db, email):
-                return
+            job = Job(email, envelope, route_for(email.mailer).through(envelope.content.through))
+            job.was_due = was_due
+            job.inline = self._inline and email.source == Source.BACKEND and not email.attempts
+            if seen_free and email.unclaimed_keys:
+                runner.give_head_start(job)
+            result = repeats.claim_committed(db, email)
         except Error as error:  # It falls due again by itself.
-            logger.warning("Email %s waits for the database: %s", email.pk, error)
-            return
-        job = Job(email, envelope, route_for(email.mailer).through(envelope.content.through))
-        job.was_due = was_due
-        job.inline = self._inline and email.source == Source.BACKEND and not email.attempts
-        self._runner.start(job)
+            level = logging.ERROR if self._inline else logging.WARNING
+            logger.log(level, "Email %s is queued; deliver_emails takes over. %r", email.pk, error)
+        else:
+            if result is None:
+                runner.start(job)
+            elif self._inline:
+                self.held_back[email.pk] = result
+        runner.call_off()
 
     def _refuse(self, email: Email, reason: str) -> None:
         """Close an email that no service may be asked to take."""
@@ -209,7 +220,7 @@ class Pass:
         for job in self._runner.finished():
             if job.turn_in:
                 self.next_turns[job.service.name] = time.monotonic() + job.turn_in
-            elif not job.displaced:
+            elif not (job.displaced or job.in_line):
                 self._count(job.email)
             if job.exception and not isinstance(job.exception, Error):
                 self._exception = self._exception or job.exception

@@ -1,28 +1,27 @@
 """The two writes of an attempt: its point of no return, and its result."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
-from functools import partial
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeVar
-from uuid import UUID
+from typing import Any, NamedTuple
 
 from django.db import Error
 
 from django_idemmail import clock
 from django_idemmail.conf import config
-from django_idemmail.database import Database
+from django_idemmail.database import Database, sql
 from django_idemmail.delivery import feedback, suppression
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.states import State
-from django_idemmail.delivery.transitions import READ_BY_A_MOVE, Transition, enter, move
+from django_idemmail.delivery.transitions import READ_BY_A_MOVE, Transition, alike, enter, move
 from django_idemmail.models import Email
 
 logger = logging.getLogger("django_idemmail")
 
-T = TypeVar("T")
+_FEW_RECIPIENTS = 20
 
 
 def point_of_no_return(db: Database, jobs: Sequence[Job], patience: float) -> None:
@@ -32,17 +31,20 @@ def point_of_no_return(db: Database, jobs: Sequence[Job], patience: float) -> No
     """
     due_at = clock.after(config().lock_timeout)
     stored = [job for job in jobs if job.stored]
-    writes = [
-        partial(
-            _write(db, job, Transition.POINT_OF_NO_RETURN, State.SENDING, due_at),
-            unless=suppression.query(db, job.envelope.recipients, job.email.workspace_id),
-        )
-        for job in stored
-    ]
-    owned = db.run(partial(_together, db, writes), patience=patience) if writes else []
-    for job, still_ours in zip(stored, owned, strict=True):
-        job.displaced = not still_ours
-        if still_ours:
+    writes = [_Write(job, Transition.POINT_OF_NO_RETURN, State.SENDING, due_at) for job in stored]
+
+    def leave(*group: _Write) -> bool:
+        mailboxes = [one for write in group for one in write.recipients]
+        return _move(db, group, unless=suppression.query(db, mailboxes, group[0].workspace_id))
+
+    def leave_all() -> set[_Write]:
+        with _one_commit(db, writes):
+            return {write for write in _left_by_groups(writes, leave) if not leave(write)}
+
+    refused = db.run(leave_all, patience=patience) if writes else set()
+    for job, write in zip(stored, writes, strict=True):
+        job.displaced = write in refused
+        if not job.displaced:
             job.state, job.events = State.SENDING, []
             enter(job.email, State.SENDING, due_at=due_at)
 
@@ -58,24 +60,26 @@ def results(
     writes, news = {}, feedback.News()
     for job in jobs:
         if job.stored:
-            write = _write(db, job, Transition.RESULT, job.state, job.email.due_at)
-            writes[job] = partial(_result, db, job.email.pk, write)
+            writes[job] = _Write(job, Transition.RESULT, job.state, job.email.due_at)
             job.events = []
         enter(job.email, job.state)
     if not writes:
         return news
-    answers: list[_Reported | None] = []
+    answers: dict[_Write, _Reported | None] = {}
 
     def write_all() -> None:
-        answers[:] = _together(db, list(writes.values()))
+        with _one_commit(db, every := list(writes.values())):
+            alone = _left_by_groups(every, lambda *group: _move(db, group, early_reports=None))
+            found = {write: _result(db, write) for write in alone}
+        answers.update(found)
 
     try:
         (db.run_eventually if last else db.run)(write_all, patience=patience)
     except Error as error:
         ids = ", ".join(f"{job.email.pk} ({job.email.status})" for job in jobs if job.stored)
         logger.error("The outcome of %s could not be recorded: %r", ids, error)
-    for job, answer in zip(writes, answers[:], strict=False):
-        if answer:
+    for job, write in writes.items():
+        if answer := answers.get(write):
             job.confirmed = answer.confirmed_at is not None
             news.sent += answer.news.sent
             news.reports += answer.news.reports
@@ -90,35 +94,92 @@ class _Reported(NamedTuple):
     confirmed_at: datetime | None
 
 
-def _result(db: Database, pk: UUID, write: partial[bool]) -> _Reported | None:
+def _result(db: Database, write: "_Write") -> _Reported | None:
     """None if no report has come first, as is usual."""
-    mine, progress = write.keywords["only_if"], write.keywords
-    if write(only_if=mine | {"early_reports": None}):
+    if _move(db, [write], early_reports=None):
         return None
+    pk, progress = write.email.pk, write.values
     with db.atomic(savepoint=False):
         email = next(iter(feedback.lock(db, [pk])), None)
-        if not email or email.token != mine["token"] or email.early_reports is None:
+        if not email or email.token != write.token or email.early_reports is None:
             return None
         if State.of(email) is State.SENT:
             if progress["sent_at"] and not progress["doubted_at"]:
                 late = {name: progress[name] for name in ("provider_id", "refused")}
                 db.rows(Email).filter(pk=pk).update(**late)
             return _Reported(feedback.News(), email.sent_at)
-        write(events=())  # The first try has added them.
+        _move(db, [write], with_events=False)  # The first try has added them.
         (email,) = feedback.lock(db, [pk])
         in_doubt = email.doubted_at is not None
         news = feedback.take_in_early(db, email)
         return _Reported(news, email.sent_at if in_doubt and not email.doubted_at else None)
 
 
-def _write(db: Database, job: Job, transition: Transition, to: State, due_at: Any) -> partial[bool]:
-    """It may run later and on another thread, so it shares nothing with the job."""
-    email: Any = SimpleNamespace(**{name: getattr(job.email, name) for name in READ_BY_A_MOVE})
-    values: dict[str, Any] = job.progress | {"due_at": due_at, "queued_at": job.email.queued_at}
-    mine = {"token": job.email.token}
-    return partial(move, db, email, transition, to, events=job.events[:], only_if=mine, **values)
+class _Write:
+    """It may be made later and on another thread, so it shares nothing with the job."""
+
+    def __init__(self, job: Job, transition: Transition, to: State, due_at: Any) -> None:
+        email = job.email
+        self.email: Any = SimpleNamespace(**{name: getattr(email, name) for name in READ_BY_A_MOVE})
+        self.transition, self.to, self.token = transition, to, email.token
+        self.values: dict[str, Any] = job.progress | {
+            "due_at": due_at,
+            "queued_at": email.queued_at,
+        }
+        self.events, self.recipients = job.events[:], job.envelope.recipients
+        self.workspace_id = email.workspace_id
+
+    @property
+    def kind(self) -> Hashable:
+        """Writes of one kind can be one statement, and can be repeated alone if that fails."""
+        usual = self.to in (State.SENDING, State.SENT) and len(self.recipients) <= _FEW_RECIPIENTS
+        if not usual or self.events or self.values["refused"] or self.values["pending"]:
+            return self
+        return self.to, self.token, self.workspace_id, alike(self.email)
 
 
-def _together(db: Database, writes: Sequence[partial[T]]) -> list[T]:
-    with db.atomic(savepoint=False) if len(writes) > 1 else nullcontext():
-        return [write() for write in writes]
+def _move(
+    db: Database,
+    group: Sequence[_Write],
+    *,
+    unless: sql.Statement | None = None,
+    with_events: bool = True,
+    **only_if: Any,
+) -> bool:
+    first, *rest = group
+    values = first.values
+    if rest:
+        values = {
+            name: sql.for_each(
+                db.connection, Email, name, {w.email.pk: w.values[name] for w in group}
+            )
+            for name in values
+        }
+    return move(
+        db,
+        first.email,
+        first.transition,
+        first.to,
+        events=first.events if with_events else (),
+        only_if={"token": first.token, **only_if},
+        unless=unless,
+        along=[write.email for write in rest],
+        **values,
+    )
+
+
+def _left_by_groups(writes: list[_Write], make: Callable[..., bool]) -> list[_Write]:
+    """Make those of one kind together, and return those that have to be made alone."""
+    if len(writes) == 1:
+        return writes
+    kinds = defaultdict(list)
+    for write in writes:
+        kinds[write.kind].append(write)
+    return [one for group in kinds.values() if not (group[1:] and make(*group)) for one in group]
+
+
+def _one_commit(db: Database, writes: list[_Write]) -> AbstractContextManager[Any]:
+    one_statement = len(writes) == 1 or (
+        db.connection.vendor == "postgresql" and len({write.kind for write in writes}) == 1
+    )
+    return nullcontext() if one_statement else db.atomic(savepoint=False)

@@ -1,5 +1,6 @@
 """Runs jobs, several at a time. Threads only use sockets; SQL and signals stay with the caller."""
 
+import bisect
 import heapq
 import itertools
 import logging
@@ -9,6 +10,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
 from queue import Empty
+from threading import Event
 from typing import Any, Self
 
 from django.core.exceptions import ImproperlyConfigured
@@ -18,18 +20,19 @@ from django.views.decorators.debug import sensitive_variables
 from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Database
-from django_idemmail.delivery import pace, records, reports, suppression
+from django_idemmail.delivery import records, reports
+from django_idemmail.delivery.gates import Gates
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.outages import Outages
 from django_idemmail.delivery.service import Service
 from django_idemmail.delivery.states import State
 from django_idemmail.delivery.steps import ConnectionLimit, Step, Threads
 from django_idemmail.exceptions import (
-    RecipientBlocked,
     UnsupportedMessage,
     is_interruption,
 )
-from django_idemmail.transports.attempt import Attempt, Outcome, Verdict
+from django_idemmail.models import Priority
+from django_idemmail.transports.attempt import Attempt, HeadStart, Outcome, Verdict
 from django_idemmail.transports.base import Transport, log_refusals
 
 logger = logging.getLogger("django_idemmail")
@@ -38,6 +41,9 @@ logger = logging.getLogger("django_idemmail")
 _CALLER_PATIENCE, _WORKER_PATIENCE = 3, 60
 # For a longer one the email goes back to the queue, where it keeps no other waiting.
 _LONGEST_WAIT_FOR_A_TURN = 1
+# For each connection: an email that awaits its answer, one behind it, and one in line.
+_PLACES_WITH_A_LINE = 3
+_URGENCY = {name: rank for rank, name in enumerate(Priority.values)}
 _LOCK_LAPSED = Outcome(Verdict.DEFERRED, reply="The lock lapsed before the email could leave.")
 _START_AGAIN = Outcome(Verdict.DEFERRED, reply="A recipient was suppressed at the last moment.")
 
@@ -45,19 +51,26 @@ _START_AGAIN = Outcome(Verdict.DEFERRED, reply="A recipient was suppressed at th
 class Runner:
     """Call `make_room()` before claiming each email, and read `finished()` for the results."""
 
-    def __init__(self, db: Database, outages: Outages, *, parallel: bool) -> None:
-        self.db, self.outages = db, outages
+    def __init__(
+        self, db: Database, outages: Outages, *, parallel: bool, stop: Event | None = None
+    ) -> None:
+        """Once `stop` is set, it starts no more attempts."""
+        self.db, self.outages, self.gates = db, outages, Gates(db, outages)
         self._patience = _CALLER_PATIENCE if outages.attended else _WORKER_PATIENCE
         self._limit = ConnectionLimit(config().connections if parallel else 1)
-        self._threads = Threads(parallel=self._limit.now > 1)
+        self._threads = Threads(parallel=parallel)
         self._transports: dict[Service, Transport] = {}
         self._open: dict[Job, Step | None] = {}
         """Each job that has not concluded, and its step under way."""
+        self._line: list[Job] = []
+        """Those that wait for a connection, the most urgent first."""
+        self._keeps_a_line = False
+        self._head_starts: dict[Job, HeadStart] = {}
         self._waiting: list[tuple[float, int, Job]] = []
         self._order = itertools.count()
         self._to_write: list[Job] = []
         self._finished: list[Job] = []
-        self._winding_down = False
+        self._stop, self._exiting = stop, False
         self.turns_until = 0.0
         """Until when, by `time.monotonic()`, queued mail may wait here for its turn under PACE."""
 
@@ -66,17 +79,25 @@ class Runner:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """Start no more attempts, and write down how those under way end."""
-        self._winding_down = True
+        self._exiting = True
         try:
             if error:
                 self._interrupt(error)
-            while self._waiting:
-                self._conclude(self._waiting.pop()[2])
+            for step in [step for step in self._open.values() if step and step.follows]:
+                step.abandon_when_done()
+                self._back_in_line(step.job)
+            while self._waiting or self._line:
+                self._conclude(self._line.pop() if self._line else self._waiting.pop()[2])
             self.finish()
         finally:
+            self.call_off()
             self._threads.stop()
             for transport in self._transports.values():
                 transport.close()
+
+    @property
+    def _winding_down(self) -> bool:
+        return self._exiting or bool(self._stop and self._stop.is_set())
 
     @property
     def busy(self) -> bool:
@@ -84,8 +105,14 @@ class Runner:
 
     @property
     def has_room(self) -> bool:
+        places = self._limit.now * (_PLACES_WITH_A_LINE if self._keeps_a_line else 1)
         # With one email waiting for its turn, the choice of the next can wait too.
-        return len(self._open) < self._limit.now and not any(job.turn_in for job in self._open)
+        return len(self._open) < places and not any(job.turn_in for job in self._open)
+
+    @property
+    def takes_at_once(self) -> int:
+        """How many jobs may be started once there is room."""
+        return self._limit.now if self._keeps_a_line else 1
 
     def transport(self, service: Service) -> Transport:
         if service not in self._transports:
@@ -93,16 +120,34 @@ class Runner:
         return self._transports[service]
 
     def make_room(self) -> None:
+        if not self.busy:
+            return
         self._limit.retest()
         with self._no_job_left_open():
             self._take_steps(0)
             while not self.has_room:
                 self.wait()
 
-    def start(self, job: Job) -> None:
+    def give_head_start(self, job: Job) -> None:
+        """Let it set out while its claim is made. Then `start()` it, or `call_off()`."""
+        if not self.busy and (head_start := self._head_start(job)):
+            self._head_starts[job] = head_start
+
+    def call_off(self) -> None:
+        while self._head_starts:
+            self._head_starts.popitem()[1].abandon()
+
+    def add(self, job: Job) -> None:
+        """From now it is the runner's, also if an exception comes."""
         self._open[job] = None
+        job.join_line()
+        bisect.insort(self._line, job, key=lambda one: _URGENCY[one.email.priority])
+
+    def start(self, *jobs: Job) -> None:
+        """These, and those that were added."""
+        for job in jobs:
+            self.add(job)
         with self._no_job_left_open():
-            self._begin(job)
             self._take_steps(0)
 
     @contextmanager
@@ -129,52 +174,66 @@ class Runner:
         if self._may_resume:
             timeout = min(timeout, max(self._waiting[0][0] - time.monotonic(), 0))
         self._take_steps(timeout)
-        while self._may_resume and self._waiting[0][0] <= time.monotonic():
-            self.start(heapq.heappop(self._waiting)[2])
 
     @property
-    def _in_flight(self) -> int:
-        return len(self._open) - len(self._waiting)
+    def _connections_in_use(self) -> int:
+        return sum(1 for step in self._open.values() if step and not step.followed)
 
     @property
     def _may_resume(self) -> bool:
-        return bool(self._waiting) and self._in_flight < self._limit.now
+        return bool(self._waiting) and self._connections_in_use < self._limit.now
+
+    def _back_in_line(self, job: Job) -> None:
+        """It had set out behind another email, and that was no attempt."""
+        job.retries, job.email.attempts = None, job.email.attempts - 1
+        self.add(job)
+
+    def _use_free_connections(self) -> None:
+        while (self._line or self._retry_is_due) and not self._winding_down:
+            if self._connections_in_use >= self._limit.now:
+                return
+            self._begin(
+                heapq.heappop(self._waiting)[2] if self._retry_is_due else self._line.pop(0)
+            )
+
+    @property
+    def _retry_is_due(self) -> bool:
+        return bool(self._waiting) and self._waiting[0][0] <= time.monotonic()
 
     def _begin(self, job: Job) -> None:
-        job.turn_in = 0
-        if (too_late := job.too_late) or not job.services:
-            job.record(too_late or job.outcome)
-            return self._conclude(job)
-        if not self._leave_out(job, self._suppressed(job)):
-            return self._conclude(job)
-        if job.retries is None and not self._enter(job):
-            return self._leave_service(job)
-        paced = job.service.pace and job.in_history
-        if paced and (wait := pace.take_turn(self.db, job.service, queued=not job.inline)):
-            return self._await_turn(job, wait)
-        if paced and job.was_due and not job.email.attempts:  # That wait uses up no retries.
-            job.email.queued_at = clock.now()
+        job.turn_in, job.in_line = 0, False
+        if head_start := self._head_starts.pop(job, None):
+            self._begin_with(job, head_start)
+        elif not self.gates.lets_pass(job):
+            self._conclude(job)
+        elif job.retries is None and not self._enter(job):
+            self._leave_service(job)
+        elif wait := self.gates.take_turn(job):
+            self._await_turn(job, wait)
+        else:
+            self._ask(job, partial(self._transports[job.service].begin, job.envelope))
+
+    def _head_start(self, job: Job, behind: Attempt | None = None) -> HeadStart | None:
+        supports = self.gates.all_open(job) and job.service.supports
+        if not (supports and supports.head_starts and supports.threads):
+            return None
+        try:
+            transport = self.transport(job.service)
+            transport.prepare(job.envelope)
+        except Exception as error:
+            if is_interruption(error):
+                raise
+            return None  # It meets the same in its turn.
+        return transport.head_start(job.envelope, behind)
+
+    def _begin_with(self, job: Job, head_start: HeadStart) -> Step:
+        job.in_line = False
+        job.enter(self._transports[job.service])
+        return self._ask(job, head_start.begin)
+
+    def _ask(self, job: Job, begin: Callable[[], Attempt | Outcome | None]) -> Step:
         job.email.service, job.email.attempts = job.service.name, job.email.attempts + 1
-        self._run(job, partial(self._transports[job.service].begin, job.envelope), leaving=False)
-
-    def _suppressed(self, job: Job) -> dict[str, str]:
-        known = self.outages.suppressed
-        if job.in_history and not job.stored:  # No write at its point of no return will tell.
-            known.look_up(self.db, job.envelope.recipients, only_new=True)
-        return known.among(job.envelope.recipients, job.email.workspace_id)
-
-    def _leave_out(self, job: Job, suppressed: dict[str, str]) -> bool:
-        """False if the email cannot go to the others either."""
-        if suppressed:
-            keyed = bool(job.service.supports.keys_for)
-            try:
-                suppression.leave_out(job.email, job.envelope, suppressed, same_request=keyed)
-            except RecipientBlocked as error:
-                job.retries = None
-                job.record(Outcome(Verdict.BLOCKED, error, reply=str(error)))
-                return False
-            job.retries = None  # The transport prepares it anew.
-        return True
+        return self._run(job, begin, leaving=False)
 
     def _await_turn(self, job: Job, wait: float) -> None:
         job.await_turn(wait)
@@ -205,13 +264,16 @@ class Runner:
         return True
 
     @sensitive_variables()
-    def _run(self, job: Job, work: Callable[[], Any], *, leaving: bool) -> None:
+    def _run(self, job: Job, work: Callable[[], Any], *, leaving: bool) -> Step:
+        crowded = self._connections_in_use > bool(self._open[job])
         answers = self._limit.answers[job.service]
-        step = self._open[job] = Step(job, leaving, self._in_flight > 1, answers, Future())
-        self._threads.run(step, work, self._in_flight)
+        step = self._open[job] = Step(job, leaving, crowded, answers, Future())
+        self._threads.run(step, work, sum(map(bool, self._open.values())))
+        return step
 
     def _take_steps(self, timeout: float) -> None:
         while True:
+            self._use_free_connections()
             ready: list[Step] = []
             with suppress(Empty):
                 step = self._threads.done.get(timeout=0 if self._to_write else timeout)
@@ -222,7 +284,8 @@ class Runner:
             if ready:
                 self._leave(ready)
             self._write_down()
-            if self._threads.done.empty():
+            self._use_free_connections()
+            if self._threads.done.empty() and not self._to_write:
                 return
             timeout = 0
 
@@ -240,6 +303,8 @@ class Runner:
                 raise error
         elif isinstance(result := step.future.result(), Outcome):
             self._take_outcome(step, result)
+        elif result is None:
+            self._back_in_line(job)
         else:
             return True
         return False
@@ -276,7 +341,7 @@ class Runner:
             # An email with a row must not leave unrecorded, or a worker would send it again.
             unrecorded = failure if job.stored and (job.email.size or not job.fails_open) else None
             if not (job.displaced or unrecorded):
-                self._run(job, partial(self._finish, job, attempt), leaving=True)
+                self._send_last_byte(job, attempt)
                 continue
             attempt.abandon()
             self.outages.withdraw(job.service)
@@ -284,7 +349,7 @@ class Runner:
                 logger.warning("Email %s waits for the database: %s", job.email.pk, unrecorded)
                 job.stop(unrecorded)
                 self._conclude(job)
-            elif self._newly_suppressed(job):
+            elif self.gates.newly_suppressed(job):
                 job.displaced, job.email.attempts = False, job.email.attempts - 1
                 self._open[job] = None
                 job.outcome = _START_AGAIN
@@ -293,9 +358,20 @@ class Runner:
                 del self._open[job]
                 self._finished.append(job)
 
-    def _newly_suppressed(self, job: Job) -> bool:
-        self.outages.suppressed.look_up(self.db, job.envelope.recipients)
-        return bool(self._suppressed(job))
+    def _send_last_byte(self, job: Job, attempt: Attempt) -> None:
+        self._keeps_a_line = (
+            attempt.takes_a_follower and self._threads.serve(job) and not job.service.pace
+        )
+        follower = self._line[0] if self._line and self._keeps_a_line else None
+        # A connection is given up if it is one too many, or if a retry waits for it.
+        stays = self._connections_in_use <= self._limit.now and not self._retry_is_due
+        head_start = None
+        if follower and stays and follower.services[:1] == [job.service] and not self._winding_down:
+            head_start = self._head_start(follower, behind=attempt)
+        step = self._run(job, partial(self._finish, job, attempt), leaving=True)
+        if head_start:
+            step.followed = True
+            self._begin_with(self._line.pop(0), head_start).follows = True
 
     def _finish(self, job: Job, attempt: Attempt) -> Outcome:
         due_at = job.email.due_at
@@ -310,6 +386,7 @@ class Runner:
     def _interrupt(self, error: BaseException) -> None:
         """Whatever has not reached its point of no return stays this side of it."""
         self._waiting.clear()
+        self._line.clear()
         for job, step in list(self._open.items()):
             if step and step.leaving:
                 if self._threads.serve(job):

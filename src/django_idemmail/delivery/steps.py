@@ -28,10 +28,13 @@ class Step:
     leaving: bool
     crowded: bool
     answers_before: int
-    future: "Future[Attempt | Outcome]"
+    future: "Future[Attempt | Outcome | None]"
+    followed: bool = False
+    """Another email is behind it on its connection."""
+    follows: bool = False
 
     def abandon_when_done(self) -> None:
-        def abandon(future: "Future[Attempt | Outcome]") -> None:
+        def abandon(future: "Future[Attempt | Outcome | None]") -> None:
             if not future.exception() and isinstance(attempt := future.result(), Attempt):
                 attempt.abandon()
 

@@ -6,10 +6,10 @@ address first, a query that each run makes anyway looks ahead.
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 
 from django.db import Error
-from django.db.models import Exists, Model, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
 from django_idemmail import clock
 from django_idemmail.database import Database, sql
@@ -22,8 +22,9 @@ from django_idemmail.models.suppression import ALL_MAIL, expired, scope_of
 from django_idemmail.transports.attempt import Envelope
 
 _TYPES = {Delivery.BOUNCED.value: "bounce", Delivery.COMPLAINED.value: "complaint"}
-_IN_FORCE = f"FROM {Suppression._meta.db_table} WHERE (keep_until IS NULL OR keep_until > %s)"
-_LOOK_AHEAD = 500
+_ENTRIES = Suppression._meta.db_table
+_IN_FORCE = f"FROM {_ENTRIES} WHERE (keep_until IS NULL OR keep_until > %s)"
+MOST_AT_ONCE = 500
 SUPPRESSED = "This address is suppressed."
 
 
@@ -32,6 +33,14 @@ def query(db: Database, mailboxes: Sequence[str], workspace_id: int | None) -> s
     where = _where(db, list(map(search_form, mailboxes)))
     scopes = [ALL_MAIL, scope_of(workspace_id)]
     return sql.Statement(f"SELECT 1 {where.sql} AND scope IN (%s, %s)", [*where.params, *scopes])
+
+
+def any_listed(mailboxes: Sequence[str]) -> sql.Statement | None:
+    """Finds a row if any of them has an entry, whether or not that applies."""
+    if not mailboxes:
+        return None
+    select = f"SELECT 1 FROM {_ENTRIES} WHERE address IN ({sql.marks(len(mailboxes))})"
+    return sql.Statement(select, list(map(search_form, mailboxes)))
 
 
 def _where(db: Database, addresses: Sequence[str]) -> sql.Statement:
@@ -44,17 +53,11 @@ class Known:
     """The entries that one run has seen."""
 
     def __init__(self) -> None:
-        self._expected: Iterator[str] = iter(())
         self._reasons: dict[str, dict[str, str]] = {}
         """For each address that was looked up, by scope."""
 
-    def expect(self, addresses: Iterable[str]) -> None:
-        self._expected = chain(self._expected, _mailboxes(addresses))
-
-    def look_ahead(self, db: Database, *, beside: type[Model]) -> bool:
-        """Look some expected addresses up. The same query says if `beside` has any row."""
-        flag = f"SELECT NULL, NULL, NULL FROM {beside._meta.db_table}"
-        return self._read(db, list(islice(self._expected, _LOOK_AHEAD)), f" UNION ALL {flag}")
+    def note_none(self, mailboxes: Sequence[str]) -> None:
+        self._reasons |= {search_form(one): {} for one in mailboxes}
 
     def look_up(self, db: Database, mailboxes: Sequence[str], *, only_new: bool = False) -> None:
         if not (only_new and self._reasons.keys() >= set(map(search_form, mailboxes))):
@@ -71,7 +74,7 @@ class Known:
         found = list(emails.annotate(listed=listed))
         self._reasons.clear()
         if flagged := [email for email in found if email.listed]:
-            self._read(db, list(islice(_mailboxes(addressees(flagged)), _LOOK_AHEAD)))
+            self._read(db, list(islice(mailboxes_of(flagged), MOST_AT_ONCE)))
         return list(found)
 
     def among(self, mailboxes: Iterable[str], workspace_id: int | None) -> dict[str, str]:
@@ -80,26 +83,20 @@ class Known:
         known = {one: self._reasons.get(search_form(one), {}) for one in mailboxes}
         return {one: why[scope] for one, why in known.items() for scope in scopes if scope in why}
 
-    def _read(self, db: Database, mailboxes: Sequence[str], more: str = "") -> bool:
+    def _read(self, db: Database, mailboxes: Sequence[str]) -> None:
         reasons: dict[str, dict[str, str]] = {search_form(one): {} for one in mailboxes}
         where = _where(db, list(reasons))
-        select = sql.Statement(f"SELECT address, scope, reason {where.sql}{more}", where.params)
-        rows = db.read(lambda: sql.fetch(db.connection, select))
-        for address, scope, reason in rows:
+        select = sql.Statement(f"SELECT address, scope, reason {where.sql}", where.params)
+        for address, scope, reason in db.read(lambda: sql.fetch(db.connection, select)):
             if address in reasons:
                 reasons[address][scope] = reason
         self._reasons |= reasons
-        return any(address is None for address, _, _ in rows)
 
 
-def addressees(emails: Iterable[Email]) -> Iterator[str]:
-    return (one for email in emails for given in email.addresses.values() for one in given)
-
-
-def _mailboxes(addresses: Iterable[str]) -> Iterator[str]:
-    for address in addresses:
-        with suppress(ValueError, TypeError):  # Its own email will be refused for it.
-            yield mailbox(str(address))
+def mailboxes_of(emails: Iterable[Email]) -> Iterator[str]:
+    for address in (one for email in emails for role in email.addresses.values() for one in role):
+        with suppress(ValueError):  # Its own email will be refused for it.
+            yield mailbox(address)
 
 
 def leave_out(

@@ -79,7 +79,8 @@ def move(
 
     `only_if` gives columns that must be as the mover saw them; for an owner, the token. `unless`
     is a query that must find nothing. `events` are rows to add with it.
-    Emails `along` are locked, and are `alike`.
+    Emails `along` are `alike`. If one cannot move, the answer is False, though others may have:
+    the caller then moves each alone, in the same transaction except on PostgreSQL.
     """
     to = to or transition.targets[0]
     assert to in transition.targets, f"{transition} does not lead to {to}."
@@ -102,14 +103,14 @@ def move(
     keys = _keys_write(connection, email, ids, to) if to.final or reopens else None
     frees_parts = [e.pk for e in emails if "content" in values and e.size >= SMALLEST_PART]
     if not (keys or events or frees_parts):
-        moved = bool(sql.execute(connection, write))
+        moved = sql.execute(connection, write) == len(ids)
     elif keys and connection.vendor == "postgresql" and not (events or frees_parts):
-        moved = sql.execute_both(connection, write, keys)
+        moved = sql.execute_with_related(connection, write, keys, "email_id") == len(ids)
     elif transition is Transition.CLAIM_KEYS and connection.vendor == "postgresql" and not keys:
         moved = sql.execute_and_insert(connection, write, events)
     else:
         with db.atomic(savepoint=False):
-            if moved := bool(sql.execute(connection, write)):
+            if moved := sql.execute(connection, write) == len(ids):
                 if keys:
                     sql.execute(connection, keys)
                 for pk in frees_parts:
@@ -130,7 +131,8 @@ def move_all(emails: QuerySet[Email], transition: Transition, /, **values: Any) 
 
 def alike(email: Email) -> Hashable:
     """Emails for which this is equal can be moved in one write."""
-    return email.source, email.has_credentials, email.key_ttl and email.pk
+    alone = email.key_ttl or email.size >= SMALLEST_PART
+    return email.source, email.has_credentials, alone and email.pk
 
 
 def key_lifetime(email: Email, kind: str) -> float:

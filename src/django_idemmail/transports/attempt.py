@@ -191,12 +191,29 @@ class Outcome:
 class Attempt:
     """An email that is one step from leaving. Either method must be called, and only once."""
 
+    takes_a_follower = False
+    """The next email may have a head start behind this one, on the same connection."""
+
     def finish(self, patience: float | None = None) -> Outcome:
         """The point of no return. `patience` is how long the answer may take, if nobody waits."""
         raise NotImplementedError
 
     def abandon(self) -> None:
         """Make sure that the service does not take the email."""
+
+
+class HeadStart:
+    """An attempt that uses another wait for its own first one. No content has left yet.
+
+    Either method must be called, and only once.
+    """
+
+    def begin(self) -> Attempt | Outcome | None:
+        """As `Transport.begin()`. None if the email that it followed did not make way."""
+        raise NotImplementedError
+
+    def abandon(self) -> None:
+        raise NotImplementedError
 
 
 def _describe(error: BaseException | None) -> str:

@@ -17,7 +17,7 @@ from django_idemmail.exceptions import ConfigurationError, DeliveryError, raise_
 from django_idemmail.keys.explicit import explicit_key, fitted
 from django_idemmail.message.capture import capture
 from django_idemmail.message.content import Content
-from django_idemmail.transports.attempt import Attempt, Envelope, Outcome
+from django_idemmail.transports.attempt import Attempt, Envelope, HeadStart, Outcome
 from django_idemmail.transports.redirect import redirected
 from django_idemmail.transports.retry import Retries
 
@@ -46,6 +46,8 @@ class Supports:
     """It may read any attribute of a message, not only those that Django and Anymail know."""
     threads: bool = False
     """One instance serves all runs and threads of a process."""
+    head_starts: bool = False
+    """It can set out while the claim is made, or behind another email."""
     dialect: str = ""
     """Whose templates, merge fields and `esp_extra` it reads. Empty if it ignores them."""
 
@@ -90,6 +92,10 @@ class Transport:
     def begin(self, envelope: Envelope) -> Attempt | Outcome:
         """Do all that cannot deliver the email. An outcome means that it has not left."""
         raise NotImplementedError
+
+    def head_start(self, envelope: Envelope, behind: Attempt | None = None) -> HeadStart | None:
+        """Set out without waiting: now, or with the last byte of the attempt it is `behind`."""
+        return None
 
     def transmit(self, envelope: Envelope) -> Outcome:
         """A whole attempt, for a caller with nothing to record on the way."""

@@ -1,9 +1,9 @@
 import copy
-import functools
 import smtplib
 import socket
 import ssl
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import django
@@ -13,17 +13,16 @@ from django.core.mail.backends import smtp
 from django_idemmail import private
 from django_idemmail.conf import config, duration_option
 from django_idemmail.transports import labels
-from django_idemmail.transports.attempt import Attempt, Envelope, Outcome
+from django_idemmail.transports.attempt import Attempt, Envelope, HeadStart, Outcome
 from django_idemmail.transports.base import Supports, TransportBackend, overridden
-from django_idemmail.transports.errors import connection_outcome
-from django_idemmail.transports.smtp import pool
+from django_idemmail.transports.smtp import beginnings, pool
 from django_idemmail.transports.smtp.transaction import Transaction
 
 
 class EmailBackend(TransportBackend, smtp.EmailBackend):
     """Django's SMTP backend, with kept connections, PIPELINING and retries."""
 
-    supports = Supports(mime=True, threads=True)
+    supports = Supports(mime=True, threads=True, head_starts=True)
     _opened = False
     _given_context: ssl.SSLContext | None = None
     _own_connection: smtplib.SMTP | None
@@ -112,17 +111,19 @@ class EmailBackend(TransportBackend, smtp.EmailBackend):
         return mime
 
     def begin(self, envelope: Envelope) -> Attempt | Outcome:
-        mime = functools.cache(lambda: self._mime(envelope))
+        transaction, kept = self._transaction(envelope), pool.take(self._account)
+        return beginnings.on(kept, transaction, self._connect)
+
+    def head_start(self, envelope: Envelope, behind: Attempt | None = None) -> HeadStart | None:
+        transaction = self._transaction(envelope)
+        if isinstance(behind, Transaction):
+            return beginnings.Follower.behind(behind, transaction, self._connect)
         if kept := pool.take(self._account):
-            transaction = Transaction(kept, envelope, self._timeout)
-            refusal = transaction.begin(mime)
-            if refusal is None or refusal.timed_out or transaction.sender_accepted:
-                return refusal or transaction
-        try:
-            transaction = Transaction(self._connect(), envelope, self._timeout)
-        except (OSError, UnicodeError) as error:
-            return connection_outcome(error)
-        return transaction.begin(mime) or transaction
+            return beginnings.Announced(kept, transaction, self._connect)
+        return beginnings.Connecting(transaction, self._connect)
+
+    def _transaction(self, envelope: Envelope) -> Callable[[pool.Session], Transaction]:
+        return partial(Transaction, envelope, partial(self._mime, envelope), self._timeout)
 
     def _connect(self) -> pool.Session:
         # Django's open() does TLS and AUTH. It keeps its state on the backend, hence the copy.
@@ -137,7 +138,7 @@ class EmailBackend(TransportBackend, smtp.EmailBackend):
             connection.ehlo_or_helo_if_needed()
             opener.connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         except BaseException:
-            if partial := private.half_open_connection(opener):
-                partial.close()
+            if half_open := private.half_open_connection(opener):
+                half_open.close()
             raise
         return pool.Session(connection, self._account, self.keep_alive)

@@ -20,6 +20,10 @@ class Session:
         self.retires_at = time.monotonic() + max(AGE_LIMIT, 5 * keep_alive)
         self.closes_at = 0.0
 
+    @property
+    def retired(self) -> bool:
+        return time.monotonic() >= self.retires_at
+
     def quit(self) -> None:
         """Say goodbye, without waiting for the answer."""
         with suppress(OSError):

@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from queue import SimpleQueue
 
 from django_idemmail.transports.attempt import Attempt, Envelope, Fault, Outcome
 from django_idemmail.transports.errors import timed_out
@@ -28,23 +29,53 @@ _CLOSING = 421
 
 
 class Transaction(Attempt):
-    """Ends with its connection back in the pool, or closed."""
+    """Ends with its connection back in the pool, with its follower, or closed."""
 
-    def __init__(self, session: pool.Session, envelope: Envelope, timeout: float) -> None:
+    def __init__(
+        self, envelope: Envelope, mime: Callable[[], bytes], timeout: float, session: pool.Session
+    ) -> None:
         self.session, self.connection = session, session.connection
-        self.envelope, self.timeout = envelope, timeout
+        self.envelope, self._build_mime, self.timeout = envelope, mime, timeout
         self._asked, self._unasked = envelope.portion(envelope.recipients)
+        self.takes_a_follower = self.connection.has_extn("pipelining")
+        self._stride = _COMMANDS_AT_ONCE if self.takes_a_follower else 1
         self.sender_accepted = False
         """Until then, a failure may only mean that the connection had gone stale."""
         self._refused: dict[str, SMTPReply] = {}
+        self._announced = False
+        self._mime: bytes | None = None
+        self._next_envelope = b""
+        self._made_way: SimpleQueue[bool] = SimpleQueue()
 
-    def begin(self, mime: Callable[[], bytes]) -> Outcome | None:
+    def mime(self) -> bytes:
+        if self._mime is None:
+            self._mime = self._build_mime()
+        return self._mime
+
+    def announce(self) -> None:
+        """Send the first commands now. If that fails, `begin()` meets the same."""
+        with suppress(OSError, UnicodeEncodeError):
+            self._set_timeout(self.timeout)
+            self.connection.send(self._first_commands())
+            self._announced = True
+
+    def lead(self, follower: "Transaction") -> bool:
+        """Have its first commands go with the final dot. False if they cannot."""
+        if self.takes_a_follower and not self.session.retired:
+            with suppress(UnicodeEncodeError):
+                self._next_envelope, follower._announced = follower._first_commands(), True
+        return follower._announced
+
+    def made_way(self) -> bool:
+        """Wait for the end. True if the connection is then the follower's."""
+        return self._made_way.get()
+
+    def begin(self) -> Outcome | None:
         """Send all but the final dot, or return why the server will not take the email."""
         try:
             self._set_timeout(self.timeout)
-            sender = self.envelope.content.sender()
-            if not (refusal := self._envelope(sender, self._asked, mime)):
-                self._content(mime())
+            if not (refusal := self._envelope()):
+                self._content(self.mime())
         except OSError as error:  # Includes SMTPException.
             self.abandon()
             silent = timed_out(error)
@@ -65,7 +96,7 @@ class Transaction(Attempt):
                 self.abandon()
                 return Outcome.of(Fault.PASSING, hang_up)
             self._set_timeout(max(patience or 0, self.timeout * FINAL_REPLY_TIMEOUTS))
-            self.connection.send(b".\r\n")
+            self.connection.send(b".\r\n" + self._next_envelope)
             reply = self._reply()
         except OSError as error:
             self.abandon()
@@ -74,7 +105,7 @@ class Transaction(Attempt):
             self.abandon()
             raise
         if reply[0] // 100 == 2:
-            pool.keep(self.session)
+            self._made_way.put(True) if self._next_envelope else pool.keep(self.session)
             return smtp_acceptance(self._refused, self._unasked, reply)
         return self._content_refused(reply)
 
@@ -85,6 +116,7 @@ class Transaction(Attempt):
 
     def abandon(self) -> None:
         """Only closing ends a transaction whose content has begun: a dot would send it."""
+        self._made_way.put(False)
         self.connection.close()
 
     def _hung_up(self) -> OSError | None:
@@ -99,28 +131,33 @@ class Transaction(Attempt):
             return error
         return smtplib.SMTPServerDisconnected(f"The server ended the email early: {words!r}")
 
-    def _envelope(
-        self, sender: str, recipients: list[str], mime: Callable[[], bytes]
-    ) -> Outcome | None:
-        """Get the go-ahead for the content, or return why there is none."""
+    def _commands(self) -> list[str]:
         declares_size = self.connection.has_extn("size") and not self.envelope.is_light
-        declared_size = f" SIZE={len(mime())}" if declares_size else ""
-        commands = [
-            f"MAIL FROM:<{sender}>{declared_size}\r\n",
-            *(f"RCPT TO:<{recipient}>\r\n" for recipient in recipients),
+        declared_size = f" SIZE={len(self.mime())}" if declares_size else ""
+        return [
+            f"MAIL FROM:<{self.envelope.content.sender()}>{declared_size}\r\n",
+            *(f"RCPT TO:<{recipient}>\r\n" for recipient in self._asked),
             "DATA\r\n",
         ]
-        stride = _COMMANDS_AT_ONCE if self.connection.has_extn("pipelining") else 1
+
+    def _first_commands(self) -> bytes:
+        return "".join(self._commands()[: self._stride]).encode(self.connection.command_encoding)
+
+    def _envelope(self) -> Outcome | None:
+        """Get the go-ahead for the content, or return why there is none."""
+        commands, stride, recipients = self._commands(), self._stride, self._asked
 
         def reply_to(position: int) -> SMTPReply:
             if position % stride == 0:
-                self.connection.send("".join(commands[position : position + stride]))
-                mime()  # It is built while the reply is on its way.
+                if position or not self._announced:
+                    self.connection.send("".join(commands[position : position + stride]))
+                self.mime()  # It is built while the reply is on its way.
             return self._reply()
 
         reply = reply_to(0)
         if reply[0] // 100 != 2:
             self.connection.close()
+            sender = self.envelope.content.sender()
             return smtp_refusal(reply, Stage.SENDER, smtplib.SMTPSenderRefused(*reply, sender))
         self.sender_accepted = True
 
