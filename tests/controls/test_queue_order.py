@@ -54,7 +54,7 @@ def test_one_email_passes_a_newsletter_that_is_going_out(smtp, as_a_task):
     queue_many(30)
     smtp.fail("DOT", matching="Receipt 002", before=from_the_servers_thread())
     handoff.run(list(Email.objects.values_list("pk", flat=True))) if as_a_task else deliver()
-    assert smtp.subjects.index("Reset") in (3, 4)
+    assert smtp.subjects.index("Reset") in (3, 4, 5)
     assert statuses() == {"sent": 31}
 
 

@@ -133,7 +133,12 @@ def test_neither_of_two_guessed_twins_reports_success(silent, configure):
 def test_a_guessed_twin_goes_when_the_first_meets_silence(smtp, configure, silence):
     configure(SERVICES=[smtp_service(smtp, timeout=0.5)], RETRY=False)
     smtp.fail("CONNECT", before=silence)
-    assert in_threads(attempt, 2).count(1) == 1
+
+    def one_after_the_other(number):
+        wait_until(lambda: smtp.connections >= number and Email.objects.count() >= number)
+        return attempt(number)
+
+    assert in_threads(one_after_the_other, 2).count(1) == 1
     assert smtp.subjects == ["Receipt"]
 
 

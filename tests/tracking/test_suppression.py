@@ -108,7 +108,7 @@ def test_inside_a_transaction(transactional_db, smtp, key):
 
 
 def test_a_batch_longer_than_the_look_ahead(smtp, monkeypatch):
-    monkeypatch.setattr("django_idemmail.delivery.suppression._LOOK_AHEAD", 2)
+    monkeypatch.setattr("django_idemmail.delivery.suppression.MOST_AT_ONCE", 1)
     suppress(BOB)
     batch = [message(to=[f"reader{n}@example.com", BOB][: 1 + n // 3]) for n in range(5)]
     assert mail.connection().send_messages(batch) == 5

@@ -20,7 +20,7 @@ from django_idemmail.message.content import Content
 from django_idemmail.message.credentials import has_credentials
 from django_idemmail.models import Email, FurtherRecipient
 from django_idemmail.models.email import INDEXED_TEXT_LENGTH, search_form
-from django_idemmail.models.fields import storable
+from django_idemmail.models.fields import new_row, storable
 
 # History shows no more, so that a row fits one statement. The content keeps all of it.
 _LONGEST_TEXT = 10_000
@@ -32,7 +32,8 @@ class Outgoing:
         self.route = route
         self.prints = fingerprint(content)
         lists = {"to": content.to, "cc": content.cc, "bcc": content.bcc}
-        self.email = email = Email(
+        self.email = email = new_row(
+            Email,
             mailer=route.mailer,
             subject=storable((content.subject or "")[:_LONGEST_TEXT]),
             from_email=storable((content.from_email or "")[:_LONGEST_TEXT]),

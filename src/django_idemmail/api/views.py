@@ -37,7 +37,7 @@ class Answer(HttpResponse):
         super().__init__(body, content_type="application/json", status=status)
         self["Content-Length"] = len(body)  # The client must not wait for the connection to end.
         self["Cache-Control"] = "no-store"
-        self.afterwards: Callable[[], None] | None = None
+        self.afterwards: Callable[[], object] | None = None
 
     def close(self) -> None:
         # Before `request_finished`, which closes the database connection that this uses.
@@ -66,7 +66,7 @@ class ProtocolViewSet(ViewSet):
     lookup_field, lookup_value_regex = "id", "[^/]+"
 
     allowance: Allowance | None = None
-    afterwards: Callable[[], None] | None = None
+    afterwards: Callable[[], object] | None = None
 
     @classmethod
     def as_view(cls, *args: Any, **kwargs: Any) -> Any:

@@ -173,6 +173,8 @@ def update(
         if isinstance(value, Statement):
             assignments.append(f"{column} = {value.sql}")
             params += value.params
+        elif value is None:
+            assignments.append(f"{column} = NULL")
         else:
             assignments.append(f"{column} = %s")
             params.append(adapt(connection, model, column, value))

@@ -19,6 +19,7 @@ from django_idemmail.delivery import lapses
 from django_idemmail.delivery.transitions import key_lifetime, key_outcome
 from django_idemmail.keys.derive import Key
 from django_idemmail.models import Email, IdempotencyKey, KeyKind, Status
+from django_idemmail.models.fields import new_row
 
 _KEYS = IdempotencyKey._meta.db_table
 _HOLDERS = f"""
@@ -69,7 +70,7 @@ class Claim:
                 left = key_lifetime(email, key.kind) - clock.since(email.finished_at)
                 columns |= {"expires_at": clock.after(left), **key_outcome(email, email.status)}
         identity = {"id": key.digest, "workspace_id": key.workspace_id, "kind": key.kind}
-        return IdempotencyKey(token=self.token, **identity, **columns | self.columns)
+        return new_row(IdempotencyKey, token=self.token, **identity, **columns | self.columns)
 
 
 @dataclass(slots=True, repr=False)

@@ -11,7 +11,7 @@ from email.generator import BytesGenerator
 from email.headerregistry import HeaderRegistry
 from email.message import Message, MIMEPart
 from email.mime.base import MIMEBase
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from io import BytesIO
 from typing import Any
 
@@ -203,7 +203,9 @@ class _Registry(HeaderRegistry):
     @lru_cache(maxsize=256)  # noqa: B019
     def _recurring(self, name: str, value: str) -> Any:
         header: Any = super().__call__(name, value)
-        header.fold = lru_cache(maxsize=1)(header.fold)
+        fold, usual = header.fold, cache(partial(header.fold, policy=_POLICY))
+        # The generator makes a copy of the policy for each part, with another length if signed.
+        header.fold = lambda policy: usual() if _folds_as_usual(policy) else fold(policy=policy)
         return header
 
     def __call__(self, name: str, value: Any) -> Any:
@@ -224,6 +226,10 @@ _POLICY = email.policy.SMTP.clone(header_factory=_Registry())
 _MIMETYPE = re.compile(r"(text|image|application|audio|video)/[\w.+-]+", re.ASCII)
 _CUSTOM_HEADER = re.compile(r"(X|List)-[A-Za-z0-9-]{1,64}")  # A longer name may not fold.
 _LINE_ENDS: dict[str, Any] = {} if MODERN_EMAIL_API else {"linesep": "\r\n"}
+
+
+def _folds_as_usual(policy: Any) -> bool:
+    return (policy.max_line_length, policy.linesep, policy.utf8) == (_LINE_LENGTH, "\r\n", False)
 
 
 def _random_digits() -> str:

@@ -3,12 +3,16 @@
 import re
 import secrets
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 from uuid import UUID
 
 from django.conf import settings
 from django.db import models
+
+M = TypeVar("M", bound=models.Model)
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
@@ -23,6 +27,23 @@ def new_id() -> UUID:
     millis, nanos = divmod(time.time_ns(), 1_000_000)
     fraction = nanos * 4096 // 1_000_000
     return UUID(int=millis << 80 | 7 << 76 | fraction << 64 | 2 << 62 | secrets.randbits(62))
+
+
+def new_row(model: type[M], **values: Any) -> M:
+    """Like `model(**values)`, with `_id` names. Django takes positional values much faster."""
+    fixed, computed = _defaults(model)
+    row = fixed | values
+    row.update((name, default()) for name, default in computed if name not in values)
+    return model(*row.values())  # An unknown name makes one too many, which raises.
+
+
+@cache
+def _defaults(model: Any) -> tuple[dict[str, Any], list[tuple[str, Callable[[], Any]]]]:
+    fields = model._meta.concrete_fields
+    computed = [
+        (one.attname, one.default) for one in fields if one.has_default() and callable(one.default)
+    ]
+    return {one.attname: one.get_default() for one in fields}, computed
 
 
 def reference(to: str, **options: Any) -> Any:

@@ -88,14 +88,15 @@ def _keep(session: Future[pool.Session]) -> None:
 class Follower(HeadStart):
     """Its envelope leaves with another email's final dot, and so costs no round trip."""
 
-    def __init__(self, leader: Transaction, build: TransactionOn, connect: Connect) -> None:
-        self._transaction, self._build, self._connect = build(leader.session), build, connect
-        self._leader = leader
+    def __init__(
+        self, leader: Transaction, own: Transaction, build: TransactionOn, connect: Connect
+    ) -> None:
+        self._leader, self._transaction, self._build, self._connect = leader, own, build, connect
 
     @classmethod
     def behind(cls, leader: Transaction, build: TransactionOn, connect: Connect) -> Self | None:
-        follower = cls(leader, build, connect)
-        return follower if leader.lead(follower._transaction) else None
+        own = build(leader.session)
+        return cls(leader, own, build, connect) if leader.lead(own) else None
 
     def begin(self) -> Attempt | Outcome | None:
         self._transaction.mime()  # It is built while the replies are on their way.

@@ -42,7 +42,8 @@ class Transaction(Attempt):
         self.sender_accepted = False
         """Until then, a failure may only mean that the connection had gone stale."""
         self._refused: dict[str, SMTPReply] = {}
-        self._announced = False
+        self.announced = False
+        """Its first commands have been sent, or go with another email's final dot."""
         self._mime: bytes | None = None
         self._next_envelope = b""
         self._made_way: SimpleQueue[bool] = SimpleQueue()
@@ -56,15 +57,15 @@ class Transaction(Attempt):
         """Send the first commands now. If that fails, `begin()` meets the same."""
         with suppress(OSError, UnicodeEncodeError):
             self._set_timeout(self.timeout)
-            self.connection.send(self._first_commands())
-            self._announced = True
+            self.connection.send(self.first_commands())
+            self.announced = True
 
     def lead(self, follower: "Transaction") -> bool:
         """Have its first commands go with the final dot. False if they cannot."""
         if self.takes_a_follower and not self.session.retired:
             with suppress(UnicodeEncodeError):
-                self._next_envelope, follower._announced = follower._first_commands(), True
-        return follower._announced
+                self._next_envelope, follower.announced = follower.first_commands(), True
+        return follower.announced
 
     def made_way(self) -> bool:
         """Wait for the end. True if the connection is then the follower's."""
@@ -140,7 +141,7 @@ class Transaction(Attempt):
             "DATA\r\n",
         ]
 
-    def _first_commands(self) -> bytes:
+    def first_commands(self) -> bytes:
         return "".join(self._commands()[: self._stride]).encode(self.connection.command_encoding)
 
     def _envelope(self) -> Outcome | None:
@@ -149,7 +150,7 @@ class Transaction(Attempt):
 
         def reply_to(position: int) -> SMTPReply:
             if position % stride == 0:
-                if position or not self._announced:
+                if position or not self.announced:
                     self.connection.send("".join(commands[position : position + stride]))
                 self.mime()  # It is built while the reply is on its way.
             return self._reply()
