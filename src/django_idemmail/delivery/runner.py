@@ -278,9 +278,12 @@ class Runner:
             with suppress(Empty):
                 step = self._threads.done.get(timeout=0 if self._to_write else timeout)
                 while True:
-                    if self._open.get(step.job) is step and self._advance(step):
-                        ready.append(step)
+                    for one in filter(None, [step.follows, step]):
+                        if self._open.get(one.job) is one and self._advance(one):
+                            ready.append(one)
                     step = self._threads.done.get_nowait()
+            if any(step.follows for step in ready):
+                self._write_down()  # So that each connection has one email in doubt at most.
             if ready:
                 self._leave(ready)
             self._write_down()
@@ -371,7 +374,7 @@ class Runner:
         step = self._run(job, partial(self._finish, job, attempt), leaving=True)
         if head_start:
             step.followed = True
-            self._begin_with(self._line.pop(0), head_start).follows = True
+            self._begin_with(self._line.pop(0), head_start).follows = step
 
     def _finish(self, job: Job, attempt: Attempt) -> Outcome:
         due_at = job.email.due_at

@@ -31,7 +31,7 @@ class Step:
     future: "Future[Attempt | Outcome | None]"
     followed: bool = False
     """Another email is behind it on its connection."""
-    follows: bool = False
+    follows: "Step | None" = None
 
     def abandon_when_done(self) -> None:
         def abandon(future: "Future[Attempt | Outcome | None]") -> None:
