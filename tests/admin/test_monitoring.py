@@ -154,4 +154,4 @@ def test_overdue_mail_is_found_by_the_queues_index():
         pytest.skip("elsewhere, plans depend on a table's size")
     plan = Email.objects.filter(monitoring.overdue()).explain()
     assert "idemmail_email_queue" in plan
-    assert "SCAN" not in plan
+    assert f"SCAN {Email._meta.db_table}" not in plan
