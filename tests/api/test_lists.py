@@ -63,6 +63,7 @@ FILTERED = {
     "status.not_exact=bounced": "DTO",
     "to.exact=bob@example.net": "D",
     "to.exact=CY+news@example.com": "O",
+    "to.exact=a,b@": "",
     "to.exact=ann@example.com": "TO",
     "to.not_exact=di@b%C3%BCcher.example": "DT",
     "to.exact=bob@example.net&subject.exact=one&match=or": "DO",

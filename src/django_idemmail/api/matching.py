@@ -119,13 +119,12 @@ class Recipient(Mailbox):
         super().__init__("recipient")
 
     def having(self, condition: str, address: str) -> Q:
-        first = super().having(condition, address)
+        if condition == "exact":
+            with suppress(ValueError):  # History's own lookup takes only a valid address.
+                return Q(pk__in=Email.objects.to(address).values("pk"))
         further = FurtherRecipient.objects.filter(Mailbox("address").having(condition, address))
-        if condition != "exact":
-            return first | Q(Exists(further.filter(email_id=OuterRef("pk"))))
-        # With OR between the two, databases read every row.
-        firsts = Email.objects.filter(first).values("pk")
-        return Q(pk__in=firsts.union(further.values("email_id"), all=True))
+        first = super().having(condition, address)
+        return first | Q(Exists(further.filter(email_id=OuterRef("pk"))))
 
 
 class Time(Filter):
