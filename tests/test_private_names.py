@@ -47,6 +47,15 @@ def test_the_transaction_around_a_test_is_told_from_the_callers():
         assert private.commit_hooks(connection) == 1
 
 
+def test_a_commit_hook_can_be_put_first(transactional_db):
+    ran = []
+    with transaction.atomic():
+        transaction.on_commit(lambda: ran.append("theirs"))
+        transaction.on_commit(lambda: ran.append("ours"))
+        private.put_last_commit_hook_first(connection)
+    assert ran == ["ours", "theirs"]
+
+
 @pytest.mark.django_db
 def test_a_connection_has_what_we_ask_of_it():
     assert (connection.in_atomic_block, connection.needs_rollback) == (True, False)

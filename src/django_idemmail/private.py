@@ -29,6 +29,11 @@ def commit_hooks(connection: Any) -> int:
     return len(connection.run_on_commit)
 
 
+def put_last_commit_hook_first(connection: Any) -> None:
+    """Once a hook has raised, Django drops those behind it."""
+    connection.run_on_commit.insert(0, connection.run_on_commit.pop())
+
+
 def half_open_connection(smtp_backend: Any) -> Any:
     """What a failed `open()` left behind."""
     return smtp_backend.connection or getattr(smtp_backend, "_partial_connection", None)

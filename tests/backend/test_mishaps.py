@@ -11,7 +11,7 @@ from django.db import OperationalError, transaction
 from django.db import connection as database
 
 from django_idemmail import signals
-from django_idemmail.accept.batch import Batch
+from django_idemmail.accept import fallback
 from django_idemmail.backends import EmailBackend
 from django_idemmail.database import Database, backlog
 from django_idemmail.delivery import records
@@ -107,7 +107,7 @@ def test_a_pause_that_was_not_written_never_undoes_the_result(smtp, monkeypatch,
 
 @on_sqlite
 def test_an_interrupted_send_leaves_no_key_in_memory(smtp, monkeypatch):
-    raise_once(monkeypatch, Batch, "_look", SoftTimeLimitExceeded())
+    raise_once(monkeypatch, fallback, "_look", SoftTimeLimitExceeded())
     with pytest.raises(SoftTimeLimitExceeded), transaction.atomic():
         send()
     assert send().status == "sent"
@@ -143,3 +143,22 @@ def test_a_look_for_keys_does_not_fail_the_callers_next_write(smtp):
             Group.objects.create(name="Ours")
         writer.join()
     assert (Group.objects.count(), len(smtp.received)) == (1, 1)
+
+
+@on_sqlite
+def test_mail_that_waits_for_the_commit_outlives_a_hook_that_raises(smtp):
+    options = {"isolation_level": None, "check_same_thread": False}
+    with closing(sqlite3.connect(database.settings_dict["NAME"], **options)) as other:
+        other.execute("BEGIN IMMEDIATE")
+
+        def view():
+            with transaction.atomic():
+                Group.objects.count()  # After a read, SQLite does not wait for the lock.
+                transaction.on_commit(lambda: 1 / 0)
+                send(key="k")
+                other.execute("ROLLBACK")
+
+        with pytest.raises(ZeroDivisionError):
+            view()
+    deliver()
+    assert smtp.subjects == ["Receipt"]

@@ -13,7 +13,7 @@ from django_idemmail import clock
 from django_idemmail.database import Database
 from django_idemmail.delivery import decisions, storage
 from django_idemmail.message.mentions import ERASED
-from django_idemmail.message.render import MODERN_EMAIL_API
+from django_idemmail.message.rebuild import MODERN_EMAIL_API
 from django_idemmail.models import Email
 from tests.api.support import LATER, Api
 from tests.erase.support import ANN, BOB, CY, erase, places

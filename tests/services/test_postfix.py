@@ -64,6 +64,21 @@ def test_a_recipient_limit_that_ends_the_session(start):
     assert "too many errors" in postfix.log
 
 
+def test_the_next_envelope_follows_the_dot(start):
+    postfix = start(smtpd_forbid_unauth_pipelining="yes")
+    batch = [message(str(n), body=".\n.dot") for n in range(60)]
+    batch[30].to = ["ann@elsewhere.example"]
+    with pytest.raises(DeliveryFailed):
+        connection().send_messages(batch)
+    assert sorted(int(copy["Subject"]) for copy in postfix.delivered(59)) == [
+        n for n in range(60) if n != 30
+    ]
+    assert statuses() == {"sent": 59, "failed": 1}
+    for email in Email.objects.filter(status="sent"):
+        assert f"{email.provider_id}: message-id={email.message_id}" in postfix.log
+    assert "improper command pipelining" not in postfix.log
+
+
 def test_a_connection_limit(start):
     postfix = start(smtpd_client_connection_count_limit=2)
     assert connection().send_messages([message(str(n)) for n in range(30)]) == 30

@@ -12,13 +12,14 @@ from django.db import Error
 from django.views.decorators.debug import sensitive_variables
 
 from django_idemmail import request
-from django_idemmail.accept import anymail, committed, error_mail, intake, workspace
+from django_idemmail.accept import anymail, committed, error_mail, fallback, intake, workspace
+from django_idemmail.accept.fallback import Way
 from django_idemmail.accept.memory import Memory
 from django_idemmail.accept.message import OutgoingMessage
 from django_idemmail.conf import config
-from django_idemmail.database import AnswerLost, Busy, Database, backlog, isolation
+from django_idemmail.database import Database, backlog
 from django_idemmail.database.connection import SecondConnection
-from django_idemmail.delivery import claims, nesting, repeats, reports
+from django_idemmail.delivery import nesting, repeats, reports
 from django_idemmail.delivery.claims import Holder
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.outages import Outages
@@ -30,7 +31,6 @@ from django_idemmail.exceptions import (
     DeliveryFailed,
     DeliveryUnknown,
     IdempotencyInProgress,
-    IdempotencyUnavailable,
     is_interruption,
 )
 from django_idemmail.models import Email, Event, Status
@@ -80,7 +80,9 @@ class Batch:
             self._runner = stack.enter_context(
                 Runner(self._outside, self._outages, parallel=parallel)
             )
-            self._runner.transport(self.route.services[0])  # Wrong options raise here, not later.
+            self._runner.gates.transport(
+                self.route.services[0]
+            )  # Wrong options raise here, not later.
             for message in messages:
                 if message.recipients():
                     with self._alone():
@@ -112,7 +114,8 @@ class Batch:
             one.derive_keys(self._db, self._workspace_id)
         except Error as error:
             one.queued = one.deferred = False
-            return self._settle(one, error)
+            self._submit([one], error)
+            return
         # Of two messages with one key, the first wins.
         if self._gathered and self._gathered[0].queued != one.queued:
             self._submit_gathered()
@@ -133,36 +136,39 @@ class Batch:
         if gathered:
             self._submit(gathered)
 
-    def _submit(self, group: list[OutgoingMessage]) -> None:
-        """Messages that all go at once, or all to the queue."""
+    def _submit(self, group: list[OutgoingMessage], failure: Error | None = None) -> None:
+        """Messages that all go at once, or all to the queue. A `failure` answers them all."""
         first = group[0]
         if not first.queued:
             self._runner.make_room()
             self._take_results()
-        answers: dict[OutgoingMessage, intake.Answer] = {}
         try:
-            for one in group:
-                one.queue(one.send_at) if one.queued else one.start()
-                # Two threads must not both find the second connection late, and both send.
-                at_risk = not (one.queued or one.naming.named) and isinstance(
-                    self._outside, SecondConnection
-                )
-                answers[one] = self._memory.holder(one.claim, remember=at_risk)
-            new = [one for one in group if not answers[one]]
-            try:
-                answers.update(zip(new, self._accept(new) if new else (), strict=True))
-            except Error as error:
-                answers.update(dict.fromkeys(new, error))
-        except BaseException:
-            for one in group:
-                self._memory.forget(one.claim)
-            raise
-        # The winners first, so that an exception finds none of them without an owner.
-        for one in sorted(group, key=lambda one: answers[one] is not None):
-            self._settle(one, answers[one])
+            answers = dict.fromkeys(group, failure) if failure else self._answers_to(group)
+            # The winners first, so that an exception finds none of them without an owner.
+            for one in sorted(group, key=lambda one: answers[one] is not None):
+                with self._alone(one):
+                    self._settle(one, answers[one])
+        finally:
+            for one in set(group).difference(self._running.values()):
+                self._memory.forget(one.claim)  # Or its key would be busy for good.
         if self._runner.busy:
             self._runner.start()
         self._runner.call_off()
+
+    def _answers_to(self, group: list[OutgoingMessage]) -> dict[OutgoingMessage, intake.Answer]:
+        answers: dict[OutgoingMessage, intake.Answer] = {}
+        # Two threads must not both find the second connection late, and both send.
+        may_be_late = isinstance(self._outside, SecondConnection)
+        for one in group:
+            one.queue(one.send_at) if one.queued else one.start()
+            at_risk = may_be_late and not (one.queued or one.naming.named)
+            answers[one] = self._memory.holder(one.claim, remember=at_risk)
+        if new := [one for one in group if not answers[one]]:
+            try:
+                answers.update(zip(new, self._accept(new), strict=True))
+            except Error as error:
+                answers.update(dict.fromkeys(new, error))
+        return answers
 
     def _accept(self, group: list[OutgoingMessage]) -> list[intake.Answer]:
         first, look_ahead = group[0], self._runner.gates.look_ahead
@@ -180,22 +186,22 @@ class Batch:
             self._runner.give_head_start(first.job)
         return intake.accept(self._outside, group)
 
-    def _settle(self, one: OutgoingMessage, answer: intake.Answer) -> None:
-        with self._alone(one):
-            if answer is None:
-                return self._queued(one) if one.queued else self._start(one)
-            if not isinstance(answer, Busy):
-                self._memory.forget(one.claim)
-            if isinstance(answer, Holder):
-                return self._busy(one, answer) if answer.busy else self._replay(one, answer)
-            if isinstance(answer, Error):
-                try:
-                    return self._without_database(one, answer)
-                except BaseException:
-                    if one not in self._running.values():  # Or its key would be busy for good.
-                        self._memory.forget(one.claim)
-                    raise
-            self._refuse(one, answer)
+    def _settle(self, one: OutgoingMessage, answer: intake.Answer | Way) -> None:
+        if isinstance(answer, Error):
+            answer = fallback.choose(self._db, self._outside, one, answer)
+        match answer:
+            case None:
+                self._queued(one) if one.queued else self._start(one)
+            case Way.STORED_AFTER_COMMIT:
+                self._handover.store_after_commit(one)
+                self._queued(one)
+            case Way():
+                self._start(one, stored=False, in_history=answer is Way.RECORDED_LATER)
+            case Holder():
+                self._memory.forget(one.claim)  # A receiver of its signal may send the same.
+                self._busy(one, answer) if answer.busy else self._replay(one, answer)
+            case _:
+                self._refuse(one, answer)
 
     def _queued(self, one: OutgoingMessage) -> None:
         one.report(reports.result_of(one.email))
@@ -247,61 +253,12 @@ class Batch:
             reports.announce(one.email, str(error), recorded=recorded)
         raise error
 
-    def _without_database(self, one: OutgoingMessage, error: Error) -> None:
-        """A named key fails closed. Other mail goes out, and is recorded later if it can be."""
-        busy = isinstance(error, Busy)
-        if busy and one.deferred and self._db.connection.in_atomic_block:
-            one.validate()
-            self._handover.store_after_commit(one)
-            return self._queued(one)
-        if one.send_at:  # It must not go early.
-            raise _unavailable(error)
-        if one.naming.named and not (busy and self._holds_sqlites_lock()):
-            raise _unavailable(error)
-        if isinstance(error, AnswerLost) and one.email.size:
-            summary = f"The database went away, and email {one.email.pk} may or may not be queued."
-            logger.error("%s %r", summary, error)
-            raise DeliveryUnknown(summary) from error
-        one.start()
-        if busy and (holder := self._memory.holder(one.claim, remember=True) or self._look(one)):
-            return self._settle(one, holder)
-        try:
-            one.validate()
-        except Exception as refusal:
-            return self._settle(one, refusal)
-        if not busy:
-            logger.warning("An email goes out with no key and no history: %r", error)
-        self._start(one, stored=False, in_history=busy)
-
-    def _holds_sqlites_lock(self) -> bool:
-        """Take it. No other process can then claim a key until the caller's transaction ends."""
-        if self._db.in_transaction and self._db.connection.vendor == "sqlite":
-            with suppress(Error):
-                return self._db.run(lambda: True)
-        return False
-
-    def _look(self, one: OutgoingMessage) -> Holder | None:
-        """Where nothing can be written, the keys may still be read."""
-        own = self._db
-
-        def look(db: Database) -> Holder | None:
-            return claims.holders(db, [one.claim])[0]
-
-        with suppress(Error):
-            return self._outside.read(lambda: look(self._outside))
-        with suppress(Error):
-            if own.in_transaction and own.isolation != isolation.STRICT:
-                # On SQLite, a read with no write lock could fail the caller's next write.
-                perform = own.run if own.connection.vendor == "sqlite" else own.read
-                return perform(lambda: look(own))
-        return None
-
     def _take_results(self) -> None:
         for job in self._runner.finished():
             one = self._running.pop(job)
-            if job.stored:
+            if job.stored or not job.in_history:
                 self._memory.forget(one.claim)
-            elif job.in_history:
+            else:
                 with suppress(Error):
                     self._memory.record(self._outside, one, job.events)
                     if one.naming.named:  # Also under that lock, so that no twin slips in after it.
@@ -317,7 +274,7 @@ class Batch:
         if job.state is State.QUEUED:  # Its point of no return could not be recorded.
             self._handover.take_back(one)
         elif isinstance(job.exception, Error):
-            raise _unavailable(job.exception)
+            raise fallback.unavailable(job.exception)
         elif job.exception and is_interruption(job.exception):
             return  # It is on its way up already.
         elif isinstance(error := job.exception or job.error, Exception):
@@ -358,12 +315,3 @@ class Batch:
 
 def _status_of(db: Database, pk: UUID) -> str:
     return db.rows(Email).filter(pk=pk).values_list("status", flat=True).first() or Status.FAILED
-
-
-def _unavailable(error: Error) -> IdempotencyUnavailable:
-    logger.error("An email was not sent, as its key could not be claimed: %r", error)
-    unavailable = IdempotencyUnavailable(
-        f"The email was not sent, as its key could not be claimed: {error}"
-    )
-    unavailable.__cause__ = error
-    return unavailable

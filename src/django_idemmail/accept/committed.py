@@ -44,6 +44,10 @@ class Handover:
     def store_after_commit(self, one: OutgoingMessage) -> None:
         """A transaction that cannot get SQLite's write lock has written nothing to belong with."""
         logger.warning("SQLite is locked, so email %s is stored after the commit.", one.email.pk)
+        if not self._unstored:
+            db, store = self._db, partial(intake.store_unclaimed, self._db, self._unstored)
+            db.after_commit(partial(db.run_eventually, store))
+            private.put_last_commit_hook_first(db.connection)
         self._unstored.append(one)
 
     def add_replay(self, one: OutgoingMessage, holder: Holder, outside: Database) -> None:
@@ -84,8 +88,6 @@ class Handover:
 
     def _start(self) -> None:
         db = self._db
-        if self._unstored:
-            db.run_eventually(partial(intake.store_unclaimed, db, self._unstored))
         ours = [(email, receipt) for email, receipt in self._queued if self._claim(email, receipt)]
         held_back = handoff.start([email for email, _ in ours])
         for email, receipt in ours:

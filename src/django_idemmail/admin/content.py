@@ -13,7 +13,8 @@ from django_idemmail.database import Database
 from django_idemmail.delivery import storage
 from django_idemmail.message.credentials import shown_extras, shown_headers
 from django_idemmail.message.read import file_of_part
-from django_idemmail.message.render import has_parts, render
+from django_idemmail.message.rebuild import has_parts
+from django_idemmail.message.render import render
 from django_idemmail.models import Email
 
 _IMAGE_TYPE = re.compile(r"image/[\w.+-]+", re.ASCII)

@@ -1,8 +1,9 @@
-"""What may stop an email before its service is asked, and the one read that looks for it."""
+"""What stands between an email and its transport: send_by, suppression, outages and PACE."""
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
+from django.core.exceptions import ImproperlyConfigured
 from django.db import Error
 
 from django_idemmail import clock
@@ -11,14 +12,26 @@ from django_idemmail.delivery import claims, outages, pace, suppression
 from django_idemmail.delivery.claims import Claim
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.outages import Outages
-from django_idemmail.exceptions import RecipientBlocked
-from django_idemmail.transports.attempt import Outcome, Verdict
+from django_idemmail.delivery.service import Service
+from django_idemmail.exceptions import RecipientBlocked, UnsupportedMessage, is_interruption
+from django_idemmail.transports.attempt import Attempt, HeadStart, Outcome, Verdict
+from django_idemmail.transports.base import Transport
 
 
 class Gates:
     def __init__(self, db: Database, outages: Outages) -> None:
         self.db, self.outages = db, outages
         self.suppressed = suppression.Known()
+        self._transports: dict[Service, Transport] = {}
+
+    def transport(self, service: Service) -> Transport:
+        if service not in self._transports:
+            self._transports[service] = service.transport()
+        return self._transports[service]
+
+    def close(self) -> None:
+        for transport in self._transports.values():
+            transport.close()
 
     def look_ahead(self, wanted: Sequence[Claim], mailboxes: Iterable[str]) -> None:
         """Learn of taken keys, suppressed addresses and outages. It only informs: writes decide.
@@ -40,11 +53,23 @@ class Gates:
         self.suppressed.look_up(db, mailboxes) if listed else self.suppressed.note_none(mailboxes)
         self.outages.note(any_outage=any_outage)
 
-    def all_open(self, job: Job) -> bool:
-        """Whether nothing is known that would stop it, or make it wait. It changes nothing."""
-        if not job.services or job.too_late or job.service.pace or self.outages.doubts(job.service):
-            return False
-        return not self.suppressed.among(job.envelope.recipients, job.email.workspace_id)
+    def head_start(self, job: Job, behind: Attempt | None = None) -> HeadStart | None:
+        """Only if nothing is known that would stop it or make it wait. The job stays as it is."""
+        supports = job.services and job.service.supports
+        if not (supports and supports.head_starts and supports.threads):
+            return None
+        if job.too_late or job.service.pace or self.outages.doubts(job.service):
+            return None
+        if self.suppressed.among(job.envelope.recipients, job.email.workspace_id):
+            return None
+        try:
+            transport = self.transport(job.service)
+            transport.prepare(job.envelope)
+        except Exception as error:
+            if is_interruption(error):
+                raise
+            return None  # It meets the same in its turn.
+        return transport.head_start(job.envelope, behind)
 
     def lets_pass(self, job: Job) -> bool:
         """False if the job ends here. Suppressed recipients are left out."""
@@ -69,6 +94,27 @@ class Gates:
         if job.in_history and not job.stored:  # No write at its point of no return will tell.
             self.suppressed.look_up(self.db, job.envelope.recipients, only_new=True)
         return self.suppressed.among(job.envelope.recipients, job.email.workspace_id)
+
+    def enter(self, job: Job) -> bool:
+        """Ready the job for its service. False if it cannot go there."""
+        if outage := self.outages.obstacle(job.service, backups=job.services[1:]):
+            job.skip(outage)
+            return False
+        try:
+            transport = self.transport(job.service)
+            transport.prepare(job.envelope)
+        except Exception as error:  # One email that cannot be built must not stop the others.
+            if is_interruption(error):
+                raise
+            verdicts = {ImproperlyConfigured: Verdict.DENIED, UnsupportedMessage: Verdict.REJECTED}
+            known = (verdict for kind, verdict in verdicts.items() if isinstance(error, kind))
+            job.record(Outcome(next(known, Verdict.BLOCKED), error))
+            if job.found_outage:
+                self.outages.report(job.service, job.outcome)
+            self.outages.withdraw(job.service)
+            return False
+        job.enter(transport)
+        return True
 
     def take_turn(self, job: Job) -> float:
         """Seconds until its turn under PACE, or 0 if it has that now."""

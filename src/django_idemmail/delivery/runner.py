@@ -1,8 +1,5 @@
 """Runs jobs, several at a time. Threads only use sockets; SQL and signals stay with the caller."""
 
-import bisect
-import heapq
-import itertools
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +10,6 @@ from queue import Empty
 from threading import Event
 from typing import Any, Self
 
-from django.core.exceptions import ImproperlyConfigured
 from django.db import Error
 from django.views.decorators.debug import sensitive_variables
 
@@ -23,17 +19,15 @@ from django_idemmail.database import Database
 from django_idemmail.delivery import records, reports
 from django_idemmail.delivery.gates import Gates
 from django_idemmail.delivery.job import Job
+from django_idemmail.delivery.line import Line
 from django_idemmail.delivery.outages import Outages
-from django_idemmail.delivery.service import Service
 from django_idemmail.delivery.states import State
 from django_idemmail.delivery.steps import ConnectionLimit, Step, Threads
 from django_idemmail.exceptions import (
-    UnsupportedMessage,
     is_interruption,
 )
-from django_idemmail.models import Priority
 from django_idemmail.transports.attempt import Attempt, HeadStart, Outcome, Verdict
-from django_idemmail.transports.base import Transport, log_refusals
+from django_idemmail.transports.base import log_refusals
 
 logger = logging.getLogger("django_idemmail")
 
@@ -43,7 +37,6 @@ _CALLER_PATIENCE, _WORKER_PATIENCE = 3, 60
 _LONGEST_WAIT_FOR_A_TURN = 1
 # For each connection: an email that awaits its answer, one behind it, and one in line.
 _PLACES_WITH_A_LINE = 3
-_URGENCY = {name: rank for rank, name in enumerate(Priority.values)}
 _LOCK_LAPSED = Outcome(Verdict.DEFERRED, reply="The lock lapsed before the email could leave.")
 _START_AGAIN = Outcome(Verdict.DEFERRED, reply="A recipient was suppressed at the last moment.")
 
@@ -59,15 +52,12 @@ class Runner:
         self._patience = _CALLER_PATIENCE if outages.attended else _WORKER_PATIENCE
         self._limit = ConnectionLimit(config().connections if parallel else 1)
         self._threads = Threads(parallel=parallel)
-        self._transports: dict[Service, Transport] = {}
         self._open: dict[Job, Step | None] = {}
         """Each job that has not concluded, and its step under way."""
-        self._line: list[Job] = []
-        """Those that wait for a connection, the most urgent first."""
+        self._line = Line()
         self._keeps_a_line = False
+        """The service takes followers, so some jobs must be at hand."""
         self._head_starts: dict[Job, HeadStart] = {}
-        self._waiting: list[tuple[float, int, Job]] = []
-        self._order = itertools.count()
         self._to_write: list[Job] = []
         self._finished: list[Job] = []
         self._stop, self._exiting = stop, False
@@ -86,14 +76,13 @@ class Runner:
             for step in [step for step in self._open.values() if step and step.follows]:
                 step.abandon_when_done()
                 self._back_in_line(step.job)
-            while self._waiting or self._line:
-                self._conclude(self._line.pop() if self._line else self._waiting.pop()[2])
+            for job in self._line.take_all():
+                self._conclude(job)
             self.finish()
         finally:
             self.call_off()
             self._threads.stop()
-            for transport in self._transports.values():
-                transport.close()
+            self.gates.close()
 
     @property
     def _winding_down(self) -> bool:
@@ -114,11 +103,6 @@ class Runner:
         """How many jobs may be started once there is room."""
         return self._limit.now if self._keeps_a_line else 1
 
-    def transport(self, service: Service) -> Transport:
-        if service not in self._transports:
-            self._transports[service] = service.transport()
-        return self._transports[service]
-
     def make_room(self) -> None:
         if not self.busy:
             return
@@ -130,7 +114,7 @@ class Runner:
 
     def give_head_start(self, job: Job) -> None:
         """Let it set out while its claim is made. Then `start()` it, or `call_off()`."""
-        if not self.busy and (head_start := self._head_start(job)):
+        if not self.busy and (head_start := self.gates.head_start(job)):
             self._head_starts[job] = head_start
 
     def call_off(self) -> None:
@@ -141,7 +125,7 @@ class Runner:
         """From now it is the runner's, also if an exception comes."""
         self._open[job] = None
         job.join_line()
-        bisect.insort(self._line, job, key=lambda one: _URGENCY[one.email.priority])
+        self._line.add(job)
 
     def start(self, *jobs: Job) -> None:
         """These, and those that were added."""
@@ -171,17 +155,13 @@ class Runner:
     def wait(self) -> None:
         """Wait for a step to end or a retry to fall due, and deal with it."""
         timeout = 1.0 if self._open else 0
-        if self._may_resume:
-            timeout = min(timeout, max(self._waiting[0][0] - time.monotonic(), 0))
+        if self._connections_in_use < self._limit.now:
+            timeout = min(timeout, self._line.until_a_retry)
         self._take_steps(timeout)
 
     @property
     def _connections_in_use(self) -> int:
         return sum(1 for step in self._open.values() if step and not step.followed)
-
-    @property
-    def _may_resume(self) -> bool:
-        return bool(self._waiting) and self._connections_in_use < self._limit.now
 
     def _back_in_line(self, job: Job) -> None:
         """It had set out behind another email, and that was no attempt."""
@@ -189,16 +169,10 @@ class Runner:
         self.add(job)
 
     def _use_free_connections(self) -> None:
-        while (self._line or self._retry_is_due) and not self._winding_down:
-            if self._connections_in_use >= self._limit.now:
+        while self._connections_in_use < self._limit.now and not self._winding_down:
+            if not (job := self._line.take()):
                 return
-            self._begin(
-                heapq.heappop(self._waiting)[2] if self._retry_is_due else self._line.pop(0)
-            )
-
-    @property
-    def _retry_is_due(self) -> bool:
-        return bool(self._waiting) and self._waiting[0][0] <= time.monotonic()
+            self._begin(job)
 
     def _begin(self, job: Job) -> None:
         job.turn_in, job.in_line = 0, False
@@ -206,29 +180,16 @@ class Runner:
             self._begin_with(job, head_start)
         elif not self.gates.lets_pass(job):
             self._conclude(job)
-        elif job.retries is None and not self._enter(job):
+        elif job.retries is None and not self.gates.enter(job):
             self._leave_service(job)
         elif wait := self.gates.take_turn(job):
             self._await_turn(job, wait)
         else:
-            self._ask(job, partial(self._transports[job.service].begin, job.envelope))
-
-    def _head_start(self, job: Job, behind: Attempt | None = None) -> HeadStart | None:
-        supports = self.gates.all_open(job) and job.service.supports
-        if not (supports and supports.head_starts and supports.threads):
-            return None
-        try:
-            transport = self.transport(job.service)
-            transport.prepare(job.envelope)
-        except Exception as error:
-            if is_interruption(error):
-                raise
-            return None  # It meets the same in its turn.
-        return transport.head_start(job.envelope, behind)
+            self._ask(job, partial(self.gates.transport(job.service).begin, job.envelope))
 
     def _begin_with(self, job: Job, head_start: HeadStart) -> Step:
         job.in_line = False
-        job.enter(self._transports[job.service])
+        job.enter(self.gates.transport(job.service))
         return self._ask(job, head_start.begin)
 
     def _ask(self, job: Job, begin: Callable[[], Attempt | Outcome | None]) -> Step:
@@ -241,27 +202,6 @@ class Runner:
             return self._wait(job, wait)
         self.outages.withdraw(job.service)
         self._conclude(job)
-
-    def _enter(self, job: Job) -> bool:
-        """Ready the job for its service. False if it cannot go there."""
-        if outage := self.outages.obstacle(job.service, backups=job.services[1:]):
-            job.skip(outage)
-            return False
-        try:
-            transport = self.transport(job.service)
-            transport.prepare(job.envelope)
-        except Exception as error:  # One email that cannot be built must not stop the others.
-            if is_interruption(error):
-                raise
-            verdicts = {ImproperlyConfigured: Verdict.DENIED, UnsupportedMessage: Verdict.REJECTED}
-            known = (verdict for kind, verdict in verdicts.items() if isinstance(error, kind))
-            job.record(Outcome(next(known, Verdict.BLOCKED), error))
-            if job.found_outage:
-                self.outages.report(job.service, job.outcome)
-            self.outages.withdraw(job.service)
-            return False
-        job.enter(transport)
-        return True
 
     @sensitive_variables()
     def _run(self, job: Job, work: Callable[[], Any], *, leaving: bool) -> Step:
@@ -302,7 +242,7 @@ class Runner:
                 job.stop(error)
                 self.outages.withdraw(job.service)
             self._conclude(job)
-            if is_interruption(error) and not self._winding_down:
+            if is_interruption(error) and not self._exiting:
                 raise error
         elif isinstance(result := step.future.result(), Outcome):
             self._take_outcome(step, result)
@@ -365,16 +305,17 @@ class Runner:
         self._keeps_a_line = (
             attempt.takes_a_follower and self._threads.serve(job) and not job.service.pace
         )
-        follower = self._line[0] if self._line and self._keeps_a_line else None
-        # A connection is given up if it is one too many, or if a retry waits for it.
-        stays = self._connections_in_use <= self._limit.now and not self._retry_is_due
+        # A connection is given up if it is one too many.
+        stays = self._connections_in_use <= self._limit.now and not self._winding_down
+        follower = self._line.follower if self._keeps_a_line and stays else None
         head_start = None
-        if follower and stays and follower.services[:1] == [job.service] and not self._winding_down:
-            head_start = self._head_start(follower, behind=attempt)
+        if follower and follower.services[:1] == [job.service]:
+            head_start = self.gates.head_start(follower, behind=attempt)
         step = self._run(job, partial(self._finish, job, attempt), leaving=True)
-        if head_start:
+        if follower and head_start:
+            self._line.remove(follower)
             step.followed = True
-            self._begin_with(self._line.pop(0), head_start).follows = step
+            self._begin_with(follower, head_start).follows = step
 
     def _finish(self, job: Job, attempt: Attempt) -> Outcome:
         due_at = job.email.due_at
@@ -388,8 +329,7 @@ class Runner:
 
     def _interrupt(self, error: BaseException) -> None:
         """Whatever has not reached its point of no return stays this side of it."""
-        self._waiting.clear()
-        self._line.clear()
+        self._line.take_all()
         for job, step in list(self._open.items()):
             if step and step.leaving:
                 if self._threads.serve(job):
@@ -412,7 +352,7 @@ class Runner:
             if job.confirmed:
                 del self._open[job]
                 return self._finished.append(job)
-        heapq.heappush(self._waiting, (time.monotonic() + delay, next(self._order), job))
+        self._line.add_retry(job, delay)
 
     def _leave_service(self, job: Job) -> None:
         if job.move_on():

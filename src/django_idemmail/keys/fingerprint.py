@@ -12,7 +12,7 @@ from uuid import UUID
 
 from django_idemmail.message.addresses import fold_domain
 from django_idemmail.message.content import Attachment, Content, Mime
-from django_idemmail.message.render import parse_part
+from django_idemmail.message.rebuild import parse_part
 
 # These differ between two renderings of one email.
 _VOLATILE_HEADERS = frozenset({"date", "message-id", "received", "return-path", "dkim-signature"})

@@ -8,7 +8,8 @@ from django.utils.encoding import force_bytes, force_str
 
 from django_idemmail.message.capture import serialise
 from django_idemmail.message.content import Attachment, Body, Content, Mime
-from django_idemmail.message.render import MODERN_EMAIL_API, has_parts, parse_part, render
+from django_idemmail.message.rebuild import MODERN_EMAIL_API, has_parts, parse_part
+from django_idemmail.message.render import render
 
 
 @dataclass(frozen=True, slots=True, repr=False)  # No repr: content stays out of error reports.

@@ -12,7 +12,7 @@ from django.core.mail.backends.base import BaseEmailBackend
 from django_idemmail.conf import Retry, config
 from django_idemmail.exceptions import UnsupportedMessage, is_interruption
 from django_idemmail.message.addresses import mailbox
-from django_idemmail.message.render import RebuiltMessage
+from django_idemmail.message.rebuild import RebuiltMessage
 from django_idemmail.transports import labels
 from django_idemmail.transports.attempt import Attempt, Envelope, Outcome
 from django_idemmail.transports.base import (
