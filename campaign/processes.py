@@ -14,6 +14,7 @@ from django import db
 from django.core.management import call_command
 
 _HUNG_AFTER = 300
+_REQUESTS_TO_END = (signal.SIGINT, signal.SIGTERM)
 
 
 def manage(*arguments):
@@ -34,12 +35,16 @@ class Children:
 
     def fork(self, work):
         disconnect()
+        # A child that is slow to start must not meet a signal with its parent's handlers.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _REQUESTS_TO_END)
         if pid := os.fork():
             self._alive.add(pid)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _REQUESTS_TO_END)
             return pid
         try:
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its children.
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Only a worker heeds it, once it runs.
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _REQUESTS_TO_END)
             work()
             os._exit(0)
         except BaseException:
