@@ -9,9 +9,9 @@ from campaign.site import CONNECTIONS
 from campaign.tally import DISORDER
 from django_idemmail.models import Priority
 
-# PACE spaces the starts of attempts. Those of two workers may end at once, and a jump of the
-# clock frees a turn.
-_BUNCHED = 2 * CONNECTIONS + 6
+# PACE spaces the starts of attempts. Two workers have up to two on each connection, which may all
+# end at once, and a jump of the clock frees a turn.
+_BUNCHED = 2 * 2 * CONNECTIONS + 4
 
 
 def check_pace(stage, tally):

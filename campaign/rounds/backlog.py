@@ -9,7 +9,7 @@ _MOST_STEPS = 300
 
 
 def backlog(stage):
-    """Mail is queued with the most urgent last. Pairs of workers send it until each is killed."""
+    """Mail is queued with the most urgent last. Worker after worker sends it, and is killed."""
     batches = 4 if stage.site.plan.quick else 15
     calls = [
         stage.new_call(BATCH, priority=priority)
@@ -18,9 +18,8 @@ def backlog(stage):
     ]
     stage.children.run(stage.sender(calls))
     stage.journal.write("backlog")
-    for _ in range(batches):
-        strikes = [Strike(Blow.KILL, stage.random.randrange(_MOST_STEPS)) for _ in range(2)]
-        stage.children.run(
-            *(partial(one.during, stage.deliver, stage.journal, CONNECTIONS) for one in strikes)
-        )
+    # One at a time: a second would rightly send lesser mail while the dead one's lock holds.
+    for _ in range(2 * batches):
+        strike = Strike(Blow.KILL, stage.random.randrange(_MOST_STEPS))
+        stage.children.run(partial(strike.during, stage.deliver, stage.journal, CONNECTIONS))
         stage.let_locks_lapse()
