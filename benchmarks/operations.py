@@ -49,10 +49,11 @@ def _by_input(sink, small):
         "`erase_recipient`: another's, with a shared 1 MB file": _erase_beside_file,
     }.items():
         each = []
-        for size in (small, small, small * 10):  # The first only warms up.
+        for size in (small, small, small * 10, small):
             each.append(measure(sink, size) / size)
             call_command("flush", interactive=False, verbosity=0)
-        table.costs(case, each[2], f"ours with {small:,}", each[1], at_most=1.25)
+        large = each.pop(2)
+        table.costs(case, large, f"ours with {small:,}", median(each), at_most=1.25)
 
 
 def _by_history(sink, small):
