@@ -1,6 +1,7 @@
 """Puts the database at a distance: a relay on loopback, in a process of its own."""
 
 import multiprocessing
+import os
 import signal
 import socket
 import threading
@@ -15,7 +16,8 @@ def database_away(seconds):
     """Each round trip takes that much longer."""
     settings, context = connection.settings_dict, multiprocessing.get_context("spawn")
     usual = settings["PORT"]
-    port = int(usual or {"postgresql": 5432, "mysql": 3306}[connection.vendor])
+    default = {"postgresql": os.environ.get("PGPORT", 5432), "mysql": 3306}[connection.vendor]
+    port = int(usual or default)
     ours, theirs = context.Pipe()
     process = context.Process(target=_relay, args=(theirs, port, seconds), daemon=True)
     process.start()

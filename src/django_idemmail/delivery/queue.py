@@ -137,7 +137,8 @@ class Pass:
     def _reserve(
         self, emails: QuerySet[Email], priorities: Sequence[str] | None
     ) -> Reservation | None:
-        return reserve(self.db, emails, priorities, self._runner.gates.suppressed)
+        runner = self._runner
+        return reserve(self.db, emails, priorities, runner.gates.suppressed, places=runner.places)
 
     def _work_through(self, reservation: Reservation) -> None:
         emails = reservation.emails

@@ -18,7 +18,7 @@ from django_idemmail.delivery.suppression import Known
 from django_idemmail.models import Email, Priority, Status
 
 # A reservation is a few rounds' work, so that workers share the queue and memory stays flat.
-_ROUNDS = 8
+_ROUNDS, _MOST = 8, 500
 _BYTES = 32 * 1024 * 1024
 
 
@@ -46,11 +46,19 @@ class Reservation:
 
 
 def reserve(
-    db: Database, emails: QuerySet[Email], priorities: Sequence[str] | None, suppressed: Known
+    db: Database,
+    emails: QuerySet[Email],
+    priorities: Sequence[str] | None,
+    suppressed: Known,
+    *,
+    places: int,
 ) -> Reservation | None:
-    """None if nothing is due. Without `priorities`, `emails` are a chosen few."""
-    token = uuid4()
-    if not (due := db.run(lambda: _lock(db, emails, priorities, token))):
+    """None if nothing is due. Without `priorities`, `emails` are a chosen few.
+
+    The runner has so many `places` for emails at a time.
+    """
+    token, most = uuid4(), min(places * _ROUNDS, _MOST)
+    if not (due := db.run(lambda: _lock(db, emails, priorities, token, most))):
         return None
     if silent := [row.pk for row in due if row.status == Status.SENDING]:
         for email in db.run(lambda: lapses.lapse(db, silent)):
@@ -65,7 +73,7 @@ def reserve(
 
 
 def _lock(
-    db: Database, emails: QuerySet[Email], priorities: Sequence[str] | None, token: UUID
+    db: Database, emails: QuerySet[Email], priorities: Sequence[str] | None, token: UUID, most: int
 ) -> list[_Due]:
     # For chosen emails, keep `due_at` out of its index's reach: after a burst, PostgreSQL's
     # statistics still show an empty queue, and it would search the whole of that for these few.
@@ -74,7 +82,6 @@ def _lock(
     skip_locked = db.connection.features.has_select_for_update_skip_locked
     candidates = (due.select_for_update(skip_locked=True) if skip_locked else due).order_by(due_at)
     lanes = [candidates.filter(priority=one) for one in priorities] if priorities else [candidates]
-    most = min(config().connections * _ROUNDS, 500)
     rows: list[_Due] = []
     # Without SKIP LOCKED, the conditional update alone picks the winner.
     with db.atomic() if skip_locked else nullcontext():

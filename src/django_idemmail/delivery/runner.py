@@ -93,10 +93,13 @@ class Runner:
         return bool(self._open or self._to_write)
 
     @property
+    def places(self) -> int:
+        return self._limit.now * (_PLACES_WITH_A_LINE if self._keeps_a_line else 1)
+
+    @property
     def has_room(self) -> bool:
-        places = self._limit.now * (_PLACES_WITH_A_LINE if self._keeps_a_line else 1)
         # With one email waiting for its turn, the choice of the next can wait too.
-        return len(self._open) < places and not any(job.turn_in for job in self._open)
+        return len(self._open) < self.places and not any(job.turn_in for job in self._open)
 
     @property
     def takes_at_once(self) -> int:
