@@ -48,13 +48,18 @@ def test_large_mail_is_taken_a_little_at_a_time(monkeypatch):
     queue_many(6)
     monkeypatch.setattr(reservation, "_BYTES", 2 * Email.objects.first().size - 10)
     assert (
-        len(reservation.reserve(Database(), Email.objects.all(), ["normal"], Known()).emails) == 2
+        len(
+            reservation.reserve(
+                Database(), Email.objects.all(), ["normal"], Known(), places=5
+            ).emails
+        )
+        == 2
     )
 
 
 def test_what_a_dead_worker_only_reserved_is_sent_after_the_lapse(smtp, travel):
     subjects = queue_many(3)
-    reservation.reserve(Database(), Email.objects.all(), ["normal"], Known())
+    reservation.reserve(Database(), Email.objects.all(), ["normal"], Known(), places=5)
     deliver()
     assert not smtp.received
     travel(5 * clock.MINUTE)
