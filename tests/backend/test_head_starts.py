@@ -6,16 +6,23 @@ import uuid
 import pytest
 from django.db import connection as database
 from django.db import transaction
-from django.test.utils import CaptureQueriesContext
 
 from django_idemmail import suppress
 from django_idemmail.accept import intake
 from django_idemmail.delivery import claims, records
-from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown, RecipientBlocked
+from django_idemmail.exceptions import (
+    DeliveryError,
+    DeliveryFailed,
+    DeliveryUnknown,
+    RecipientBlocked,
+)
 from django_idemmail.models import Email, IdempotencyKey
+from django_idemmail.signals import email_sent
+from django_idemmail.transports import retry
 from django_idemmail.transports.smtp import pool
+from example_project import smtp_server
 from example_project.smtp_server import DROP
-from tests.delivery.support import queue_many, statuses
+from tests.delivery.support import ALWAYS, Gate, queue_many, statuses
 from tests.support.mail import connection, deliver, message, send
 from tests.support.processes import wait_until
 
@@ -217,10 +224,59 @@ def test_emails_that_are_recorded_together_keep_their_own_ids(smtp, configure, m
     for number, subject in enumerate(subjects):
         smtp.fail("DOT", f"250 Ok: queued as ID{number:03}", matching=subject)
     before_call(monkeypatch, records, "results", lambda *args: threading.Event().wait(0.01))
-    with CaptureQueriesContext(database) as queries:
+    statements = []
+    with database.execute_wrapper(
+        lambda run, sql, *rest: statements.append(sql) or run(sql, *rest)
+    ):
         deliver()
-    assert any("CASE id" in query["sql"] for query in queries)
+    assert any("provider_id = CASE id" in sql for sql in statements)
     assert dict(Email.objects.values_list("subject", "provider_id")) == {
         subject: f"ID{number:03}" for number, subject in enumerate(subjects)
     }
     assert not Email.objects.filter(sent_at=None).exists()
+
+
+@pytest.fixture
+def gate():
+    yield (gate := Gate())
+    gate.open()
+
+
+@pytest.mark.parametrize("connections", [1, 4])
+def test_a_receiver_may_send_in_a_batch_at_a_server_with_one_slot(
+    smtp, configure, monkeypatch, connections
+):
+    monkeypatch.setattr(retry, "LONGEST_BUSY_WAIT", 1)  # It is 12 seconds.
+    configure(CONNECTIONS=connections)
+    smtp.most_connections, smtp.latency = 1, 0.005
+    sent = []
+
+    def tell_the_office(result, **kwargs):
+        sent.append(result)
+        if len(sent) == 8:
+            send("Eight have gone", to=["office@example.com"])
+
+    email_sent.connect(tell_the_office)
+    try:
+        connection().send_messages(digest(20))
+    finally:
+        email_sent.disconnect(tell_the_office)
+    assert statuses() == {"sent": 21}
+
+
+def test_a_server_that_goes_silent_after_a_dot_costs_one_timeout(
+    smtp, configure, monkeypatch, gate
+):
+    on_data = smtp_server._Session.on_data
+
+    def answer_the_dot_at_once(session, line):
+        on_data(session, line)
+        session.flush()
+
+    monkeypatch.setattr(smtp_server._Session, "on_data", answer_the_dot_at_once)
+    configure(CONNECTIONS=1, TIMEOUT=0.3)
+    smtp.latency = 0.005
+    smtp.fail("DOT", matching="user4@", before=lambda: smtp.fail("MAIL", times=ALWAYS, before=gate))
+    with pytest.raises(DeliveryError):
+        connection().send_messages(digest(10))
+    assert (len(smtp.received), len(gate.arrivals)) == (5, 1)

@@ -79,6 +79,14 @@ def test_the_next_envelope_follows_the_dot(start):
     assert "improper command pipelining" not in postfix.log
 
 
+def test_a_slow_check_of_the_next_recipient_only_delays_the_answer(start, configure):
+    slow = "check_recipient_access inline:{ {user05@example.com = sleep 2} }"
+    start(smtpd_recipient_restrictions=slow)
+    configure(CONNECTIONS=1, TIMEOUT=1)
+    assert connection().send_messages([message(to=[one]) for one in CROWD[:10]]) == 10
+    assert statuses() == {"sent": 10}
+
+
 def test_a_connection_limit(start):
     postfix = start(smtpd_client_connection_count_limit=2)
     assert connection().send_messages([message(str(n)) for n in range(30)]) == 30

@@ -71,15 +71,14 @@ class Batch:
                 stack.enter_context(self._db.borrowed())
             self._call = call = stack.enter_context(nesting.sending())
             stack.push(self._handover.finish)
-            stack.callback(self._take_results)
             # Mail with credentials of its own says nothing of the project's service.
             shared = None if self.route.ad_hoc else self._outside
             given_up = {} if self.route.ad_hoc else call.given_up
             self._outages = Outages(shared, attended=True, given_up=given_up)
             parallel = len(messages) > 1 and self.route.services[0].supports.threads
-            self._runner = stack.enter_context(
-                Runner(self._outside, self._outages, parallel=parallel)
-            )
+            self._runner = Runner(self._outside, self._outages, parallel=parallel)
+            stack.callback(self._take_results)
+            stack.enter_context(self._runner)
             self._runner.gates.transport(
                 self.route.services[0]
             )  # Wrong options raise here, not later.

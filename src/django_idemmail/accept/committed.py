@@ -99,7 +99,7 @@ class Handover:
                 handoff.nudge(db.read(lambda: list(untried.values_list("pk", flat=True))))
 
     def _claim(self, email: Email, receipt: Receipt) -> bool:
-        if handoff.claims_keys_of(email):
+        if len(self._queued) == 1 and handoff.claims_keys_of(email):
             return True
         try:
             result = repeats.claim_committed(self._db, email)

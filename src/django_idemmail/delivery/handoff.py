@@ -31,7 +31,7 @@ _IDS_PER_TASK = 100
 
 
 def claims_keys_of(email: Email) -> bool:
-    """Whether `start()` does that, while the service is being asked."""
+    """Whether `start()` can do that for a lone email, while the service is being asked."""
     return delivery_mode() == "inline" and email.status == Status.QUEUED
 
 

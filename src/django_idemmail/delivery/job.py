@@ -188,8 +188,11 @@ class Job:
             self._note(outage.verdict.value, outage.detail)
 
     def stop(self, exception: BaseException) -> None:
-        """An exception has come before the point of no return."""
-        self.exception, self.outcome = exception, Outcome(Verdict.DEFERRED, exception)
+        """An exception has come while the email was not in flight."""
+        self.exception = exception
+        if self.outcome.verdict is Verdict.AMBIGUOUS:  # That doubt stands.
+            return
+        self.outcome = Outcome(Verdict.DEFERRED, exception)
         self._note(Event.Kind.BLOCKED, self.outcome.detail)
         if self.fails_open and isinstance(exception, Error):
             self.email.queued_at = clock.now()

@@ -7,9 +7,6 @@ import time
 from math import inf
 
 from django_idemmail.delivery.job import Job
-from django_idemmail.models import Priority
-
-_URGENCY = {name: rank for rank, name in enumerate(Priority.values)}
 
 
 class Line:
@@ -20,7 +17,7 @@ class Line:
 
     def add(self, job: Job) -> None:
         """By urgency and then by age, so one that comes back has its place again."""
-        bisect.insort(self._new, job, key=lambda one: (_URGENCY[one.email.priority], one.email.pk))
+        bisect.insort(self._new, job, key=lambda one: one.email.place_in_queue)
 
     def add_retry(self, job: Job, delay: float) -> None:
         heapq.heappush(self._retries, (time.monotonic() + delay, next(self._order), job))

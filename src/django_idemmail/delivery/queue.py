@@ -81,7 +81,7 @@ class Pass:
         """Emails that this process wrote, and so has the tokens of. They are updated."""
         self._inline = delivery_mode() == "inline"
         with self._running(parallel=len(emails) > 1):
-            emails = sorted(emails, key=lambda one: Priority.values.index(one.priority))
+            emails = sorted(emails, key=lambda one: one.place_in_queue)
             first = Claim(repeats.unclaimed_keys(emails[0]))
             self._runner.gates.look_ahead([first], suppression.mailboxes_of(emails))
             for email in emails:

@@ -15,7 +15,7 @@ from django_idemmail.conf import config
 from django_idemmail.database import Database
 from django_idemmail.delivery import lapses, reports
 from django_idemmail.delivery.suppression import Known
-from django_idemmail.models import Email, Priority, Status
+from django_idemmail.models import Email, Status
 
 # A reservation is a few rounds' work, so that workers share the queue and memory stays flat.
 _ROUNDS, _MOST = 8, 500
@@ -68,7 +68,7 @@ def reserve(
     for email in reserved:
         if email.queued_at is None:  # Its caller is gone, so delivery is now our job.
             email.queued_at = clock.now()
-    reserved.sort(key=lambda email: (Priority.values.index(email.priority), email.pk))
+    reserved.sort(key=lambda email: email.place_in_queue)
     return Reservation(reserved, token, min(row.due_at for row in due))
 
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 from django.db import Error
 from django.views.decorators.debug import sensitive_variables
 
-from django_idemmail import clock
+from django_idemmail import clock, signals
 from django_idemmail.conf import config
 from django_idemmail.database import Database
 from django_idemmail.delivery import records, reports
@@ -26,6 +26,7 @@ from django_idemmail.delivery.steps import ConnectionLimit, Step, Threads
 from django_idemmail.exceptions import (
     is_interruption,
 )
+from django_idemmail.models import Email
 from django_idemmail.transports.attempt import Attempt, HeadStart, Outcome, Verdict
 from django_idemmail.transports.base import log_refusals
 
@@ -112,7 +113,7 @@ class Runner:
         self._limit.retest()
         with self._no_job_left_open():
             self._take_steps(0)
-            while not self.has_room:
+            while not (self.has_room or self._winding_down):
                 self.wait()
 
     def give_head_start(self, job: Job) -> None:
@@ -197,7 +198,7 @@ class Runner:
 
     def _ask(self, job: Job, begin: Callable[[], Attempt | Outcome | None]) -> Step:
         job.email.service, job.email.attempts = job.service.name, job.email.attempts + 1
-        return self._run(job, begin, leaving=False)
+        return self._run(job, begin)
 
     def _await_turn(self, job: Job, wait: float) -> None:
         job.await_turn(wait)
@@ -207,7 +208,7 @@ class Runner:
         self._conclude(job)
 
     @sensitive_variables()
-    def _run(self, job: Job, work: Callable[[], Any], *, leaving: bool) -> Step:
+    def _run(self, job: Job, work: Callable[[], Any], *, leaving: Attempt | None = None) -> Step:
         crowded = self._connections_in_use > bool(self._open[job])
         answers = self._limit.answers[job.service]
         step = self._open[job] = Step(job, leaving, crowded, answers, Future())
@@ -257,7 +258,6 @@ class Runner:
 
     def _take_outcome(self, step: Step, outcome: Outcome) -> None:
         job = step.job
-        self._open[job] = None
         if self._limit.is_exceeded(step, outcome, known_down=self.outages.is_down(job.service)):
             self._limit.lower()
             if outcome.retry_after is None:
@@ -265,6 +265,7 @@ class Runner:
                 job.outcome = outcome  # In case the run ends first.
                 return self._wait(job, 0)
         delay = job.record(self.outages.weigh(job, outcome))
+        self._open[job] = None  # No sooner: after an exception, the step must be taken in anew.
         if not job.is_error_mail:
             log_refusals(job.email.pk, outcome)
         self._limit.answers[job.service] += not job.found_outage
@@ -297,7 +298,6 @@ class Runner:
                 self._conclude(job)
             elif self.gates.newly_suppressed(job):
                 job.displaced, job.email.attempts = False, job.email.attempts - 1
-                self._open[job] = None
                 job.outcome = _START_AGAIN
                 self._wait(job, 0)
             else:
@@ -306,7 +306,11 @@ class Runner:
 
     def _send_last_byte(self, job: Job, attempt: Attempt) -> None:
         self._keeps_a_line = (
-            attempt.takes_a_follower and self._threads.serve(job) and not job.service.pace
+            attempt.takes_a_follower
+            and self._threads.serve(job)
+            and not job.service.pace
+            # A receiver may send mail, and need the connection at a server that allows no more.
+            and not signals.email_sent.has_listeners(Email)
         )
         # A connection is given up if it is one too many.
         stays = self._connections_in_use <= self._limit.now and not self._winding_down
@@ -314,11 +318,13 @@ class Runner:
         head_start = None
         if follower and follower.services[:1] == [job.service]:
             head_start = self.gates.head_start(follower, behind=attempt)
-        step = self._run(job, partial(self._finish, job, attempt), leaving=True)
+        step = self._run(job, partial(self._finish, job, attempt), leaving=attempt)
         if follower and head_start:
             self._line.remove(follower)
             step.followed = True
-            self._begin_with(follower, head_start).follows = step
+            behind = self._begin_with(follower, head_start)
+            # The answer to the one before it is no sign that the service is serving others.
+            behind.follows, behind.answers_before = step, behind.answers_before + 1
 
     def _finish(self, job: Job, attempt: Attempt) -> Outcome:
         due_at = job.email.due_at
@@ -334,19 +340,22 @@ class Runner:
         """Whatever has not reached its point of no return stays this side of it."""
         self._line.take_all()
         for job, step in list(self._open.items()):
-            if step and step.leaving:
+            if step and step.leaving and step.future.cancel():
+                step.leaving.abandon()
+            elif step and step.leaving:
                 if self._threads.serve(job):
                     step.future.exception()  # Waits.
                 elif not step.future.done():
                     step.future.set_exception(error)
                 self._advance(step)
                 continue
-            if step:
+            elif step:
                 step.abandon_when_done()
             job.stop(error)
             self._conclude(job)
 
     def _wait(self, job: Job, delay: float) -> None:
+        self._open[job] = None
         if self._winding_down:
             return self._conclude(job)
         if job.state is State.SENDING:
@@ -365,7 +374,8 @@ class Runner:
 
     def _conclude(self, job: Job) -> None:
         job.conclude()
-        self._to_write.append(job)
+        if job not in self._to_write:  # An exception may have come between these lines.
+            self._to_write.append(job)
         del self._open[job]
 
     def _write_down(self) -> None:

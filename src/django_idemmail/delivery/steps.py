@@ -25,7 +25,7 @@ class Step:
     """One half of an attempt: up to its point of no return or, once `leaving`, from there."""
 
     job: Job
-    leaving: bool
+    leaving: Attempt | None
     crowded: bool
     answers_before: int
     future: "Future[Attempt | Outcome | None]"
@@ -55,6 +55,8 @@ class Threads:
     @sensitive_variables()
     def run(self, step: Step, work: Callable[[], Any], in_flight: int) -> None:
         def perform() -> None:
+            if not step.future.set_running_or_notify_cancel():
+                return
             try:
                 step.future.set_result(work())
             except BaseException as error:

@@ -1,4 +1,5 @@
 from typing import Any, Self
+from uuid import UUID
 
 from django.db import models
 from django.db.models import Exists, OuterRef, Q, Subquery
@@ -60,6 +61,9 @@ class Priority(models.TextChoices):
 
 ANY_PRIORITY = Q(priority__in=Priority.values)
 """Always true. It lets a condition on `due_at` use the queue's index, which starts with this."""
+
+
+_RANKS = {name: rank for rank, name in enumerate(Priority.values)}
 
 
 class Source(models.TextChoices):
@@ -231,6 +235,11 @@ class Email(models.Model):
 
     def __str__(self) -> str:
         return self.subject or str(self.id)
+
+    @property
+    def place_in_queue(self) -> tuple[int, UUID]:
+        """Among emails that are due: by urgency, then by age."""
+        return _RANKS[self.priority], self.pk
 
     @property
     def key(self) -> str | None:

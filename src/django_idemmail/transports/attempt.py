@@ -205,7 +205,7 @@ class Attempt:
 class HeadStart:
     """An attempt that uses another wait for its own first one. No content has left yet.
 
-    Either method must be called, and only once.
+    Either method must be called, and only once. One that is behind another is always begun.
     """
 
     def begin(self) -> Attempt | Outcome | None:

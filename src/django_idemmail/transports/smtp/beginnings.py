@@ -103,7 +103,3 @@ class Follower(HeadStart):
         if not self._leader.made_way():
             return None
         return _on_kept(self._transaction, self._build, self._connect)
-
-    def abandon(self) -> None:
-        if self._leader.made_way():
-            self._transaction.abandon()
