@@ -91,7 +91,7 @@ class Sender:
         for item, claim in claims.items():
             try:
                 if not answers[item]:
-                    new[item] = self._build(item, claim.keys)
+                    new[item] = self._build(item, claim)
                     new[item].email.priority = Priority.for_batch(len(items))
             except IdemmailError as refusal:
                 drop_frames(refusal)
@@ -115,9 +115,10 @@ class Sender:
     def _keys(self, item: Item) -> list[Key]:
         return [Key.explicit(item.key, self.allowance.workspace.pk)] if item.key else []
 
-    def _build(self, item: Item, keys: Sequence[Key]) -> Outgoing:
+    def _build(self, item: Item, looked: Claim) -> Outgoing:
         outgoing = item.build()
-        outgoing.set_keys(keys)
+        outgoing.set_keys(looked.keys)
+        outgoing.claim.seen_taken = looked.seen_taken
         item.answer = self.protocol.answer(outgoing.email)
         outgoing.claim.columns = {
             "request_hash": item.request_hash,

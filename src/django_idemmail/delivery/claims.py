@@ -55,7 +55,7 @@ class Claim:
     """Further fields of each key's row."""
     takes_over: bool = True
     token: UUID = field(default_factory=uuid4)
-    seen_taken: bool | None = None
+    seen_taken: bool | None = field(default=None, init=False)
     """What a look has just found. True says no more than that a closer one is due."""
 
     def row_for(self, key: Key) -> IdempotencyKey:
@@ -135,6 +135,8 @@ class Holder:
 def holders(db: Database, claims: Sequence[Claim]) -> list[Holder | None]:
     """What stands in the way of each claim now. It writes nothing."""
     stored = _read(db, (key for claim in claims for key in claim.keys))
+    for claim in claims:
+        claim.seen_taken = any(key.digest in stored for key in claim.keys)
     return [_obstacle(claim, stored) for claim in claims]
 
 
