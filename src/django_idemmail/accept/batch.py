@@ -79,9 +79,8 @@ class Batch:
             self._runner = Runner(self._outside, self._outages, parallel=parallel)
             stack.callback(self._take_results)
             stack.enter_context(self._runner)
-            self._runner.gates.transport(
-                self.route.services[0]
-            )  # Wrong options raise here, not later.
+            # Wrong options raise here, not later.
+            self._runner.gates.transport(self.route.services[0])
             for message in messages:
                 if message.recipients():
                     with self._alone():
@@ -121,9 +120,8 @@ class Batch:
         self._gathered.append(one)
         if not one.queued:
             self._runner.make_room()
-        if len(self._gathered) >= (
-            _QUEUED_PER_COMMIT if one.queued else self._runner.takes_at_once
-        ):
+        most = _QUEUED_PER_COMMIT if one.queued else self._runner.takes_at_once
+        if len(self._gathered) >= most:
             self._submit_gathered()
 
     @cached_property
