@@ -23,7 +23,7 @@ from django_idemmail.transports.smtp import pool
 from example_project import smtp_server
 from example_project.smtp_server import DROP
 from tests.delivery.support import ALWAYS, Gate, queue_many, statuses
-from tests.support.mail import connection, deliver, message, send
+from tests.support.mail import DJANGO_SMTP, connection, deliver, message, send, smtp_service
 from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.django_db
@@ -280,3 +280,19 @@ def test_a_server_that_goes_silent_after_a_dot_costs_one_timeout(
     with pytest.raises(DeliveryError):
         connection().send_messages(digest(10))
     assert (len(smtp.received), len(gate.arrivals)) == (5, 1)
+
+
+def test_another_packages_backend_has_one_email_under_way_at_a_time(smtp, configure, monkeypatch):
+    """A failure closes that backend, and an attempt that had begun on it would lose its key."""
+    service = smtp_service(smtp, backend=DJANGO_SMTP)
+    configure(DELIVERY="worker", SERVICES=[service])
+    monkeypatch.setattr(retry.Retries, "_delay", lambda *args: 0.2)
+    subjects, together = queue_many(4), []
+    smtp.fail("DOT", "451 try later", times=3)
+    smtp.fail("DOT", before=lambda: threading.Event().wait(0.3))  # All three retries fall due.
+    before_call(
+        monkeypatch, records, "point_of_no_return", lambda _, jobs, *a: together.append(jobs)
+    )
+    deliver()
+    assert sorted(smtp.subjects) == subjects
+    assert set(map(len, together)) == {1}

@@ -159,7 +159,7 @@ class Runner:
     def wait(self) -> None:
         """Wait for a step to end or a retry to fall due, and deal with it."""
         timeout = 1.0 if self._open else 0
-        if self._connections_in_use < self._limit.now:
+        if self._may_begin:
             timeout = min(timeout, self._line.until_a_retry)
         self._take_steps(timeout)
 
@@ -167,13 +167,19 @@ class Runner:
     def _connections_in_use(self) -> int:
         return sum(1 for step in self._open.values() if step and not step.followed)
 
+    @property
+    def _may_begin(self) -> bool:
+        # A service without threads has one backend, which a failure closes under a second attempt.
+        alone = any(step and not self._threads.serve(job) for job, step in self._open.items())
+        return not alone and self._connections_in_use < self._limit.now
+
     def _back_in_line(self, job: Job) -> None:
         """It had set out behind another email, and that was no attempt."""
         job.retries, job.email.attempts = None, job.email.attempts - 1
         self.add(job)
 
     def _use_free_connections(self) -> None:
-        while self._connections_in_use < self._limit.now and not self._winding_down:
+        while self._may_begin and not self._winding_down:
             if not (job := self._line.take()):
                 return
             self._begin(job)
