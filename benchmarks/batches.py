@@ -21,7 +21,7 @@ def run(quick):
     twenty = [ours(CONNECTIONS=20), ours(CONNECTIONS=20, DELIVERY="worker"), POST_OFFICE_TUNED]
     table = Comparison(f"{count:,} messages, until the last has arrived")
     for case, latency, contestants, target in [
-        ("10 ms, 5 connections", 0.01, [OURS, OURS_QUEUED, POST_OFFICE], 2),
+        ("10 ms, 5 connections", 0.01, [OURS, OURS_QUEUED, POST_OFFICE], 3.5),
         ("10 ms, 20 connections", 0.01, twenty, 1.4),
         ("0 ms, 5 connections", 0, [OURS, OURS_QUEUED, POST_OFFICE], None),
     ]:
