@@ -9,9 +9,10 @@ from django.db import connection as database
 from django.db import transaction
 
 from django_idemmail.conf import config
-from django_idemmail.delivery import runner, steps
+from django_idemmail.delivery import claims, runner, steps
 from django_idemmail.delivery.queue import Pass
 from django_idemmail.exceptions import DeliveryError
+from django_idemmail.models import IdempotencyKey
 from tests.delivery.support import ALWAYS, Gate, queue_many, statuses
 from tests.support.mail import connection, deliver, message, send, smtp_service
 
@@ -119,3 +120,20 @@ def test_a_worker_that_is_stopped_while_it_makes_room_ends(
     monkeypatch.setattr(runner.Runner, "make_room", stopped_meanwhile)
     Pass(attended=False, stop=stop).deliver_due()
     assert stop.is_set()
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_time_limit_during_the_claim_frees_the_key(smtp, monkeypatch, stored):
+    claim = claims.claim
+
+    def cut_short(*args):
+        monkeypatch.setattr(claims, "claim", claim)
+        if stored:
+            claim(*args)
+        raise SoftTimeLimitExceeded
+
+    monkeypatch.setattr(claims, "claim", cut_short)
+    with pytest.raises(SoftTimeLimitExceeded):
+        send(key="k")
+    assert (statuses(), IdempotencyKey.objects.count()) == ({"failed": 1}, 0)
+    assert (send(key="k").replayed, smtp.subjects) == (False, ["Receipt"])

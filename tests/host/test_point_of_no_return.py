@@ -1,8 +1,10 @@
 """An email that cannot have left is never `unknown`, and goes once when it is retried."""
 
 import signal
+import sys
 import threading
 import time
+import traceback
 from contextlib import nullcontext, suppress
 
 import pytest
@@ -32,6 +34,12 @@ def patient(smtp, configure):
     return smtp
 
 
+def waits_for_the_server():
+    """A server hears of a send while its claim is still being made."""
+    stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident])
+    return any("transports" in one.filename and one.name in ("begin", "finish") for one in stack)
+
+
 @pytest.fixture
 def interrupt(silence):
     """Makes a fault's `before`, which raises in the sender as a signal's handler does."""
@@ -43,6 +51,7 @@ def interrupt(silence):
 
         signal.signal(signal.SIGUSR1, handler)
         return lambda: (
+            wait_until(waits_for_the_server),
             signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1),
             silence(),
         )

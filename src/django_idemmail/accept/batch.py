@@ -139,18 +139,31 @@ class Batch:
         if not first.queued:
             self._runner.make_room()
             self._take_results()
+        answers: dict[OutgoingMessage, intake.Answer] = dict.fromkeys(group, failure)
         try:
-            answers = dict.fromkeys(group, failure) if failure else self._answers_to(group)
+            answers = answers if failure else self._answers_to(group)
             # The winners first, so that an exception finds none of them without an owner.
             for one in sorted(group, key=lambda one: answers[one] is not None):
                 with self._alone(one):
                     self._settle(one, answers[one])
+        except BaseException as error:
+            if is_interruption(error) and not first.queued:
+                for one in group:
+                    if not (answers[one] or one in self._running.values()):
+                        self._free_keys_of(one)
+            raise
         finally:
             for one in set(group).difference(self._running.values()):
                 self._memory.forget(one.claim)  # Or its key would be busy for good.
         if self._runner.busy:
             self._runner.start()
         self._runner.call_off()
+
+    def _free_keys_of(self, one: OutgoingMessage) -> None:
+        """An exception has come during its claim. The runner fails it, as it does its own."""
+        with suppress(Error):
+            if intake.ensure_row(self._outside, one):
+                self._start(one)
 
     def _answers_to(self, group: list[OutgoingMessage]) -> dict[OutgoingMessage, intake.Answer]:
         answers: dict[OutgoingMessage, intake.Answer] = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from copy import copy
 from uuid import UUID
 
 from django.db import Error
@@ -68,6 +69,18 @@ def _store_unclaimed_if_free(db: Database, one: Outgoing) -> bool:
         return False
     one.leave_keys_unclaimed()
     return claims.store_unless_taken(db, one.claim, one.claim.rows)
+
+
+def ensure_row(db: Database, one: Outgoing) -> bool:
+    """After a claim that was cut short: wait for it if it is on its way, or else forestall it.
+
+    False if it cannot have come so far as a claim.
+    """
+    if one.is_valid:
+        row = copy(one.email)
+        row.content = None if one.parts else row.content
+        db.run(lambda: db.rows(Email).bulk_create([row], ignore_conflicts=True))
+    return one.is_valid
 
 
 def look(db: Database, wanted: Sequence[Claim]) -> list[Holder | None]:

@@ -50,7 +50,7 @@ class Outgoing:
         self.claim = Claim((), email, [email, *rows])
         self.parts: list[bytes] = []
         """What is too large for its row."""
-        self._valid = False
+        self.is_valid = False
 
     @property
     def storable(self) -> bool:
@@ -67,10 +67,10 @@ class Outgoing:
         A replay must build no MIME and use up no limit, and should upload no attachment.
         """
         if self.claim.seen_taken is not None:
-            return self.claim.seen_taken and not self._valid
+            return self.claim.seen_taken and not self.is_valid
         limited = config().rate_limit or config().block_list
         costly = self.envelope.content.attachments or not self.envelope.surely_renders
-        return bool(self.claim.keys and not self._valid and (limited or costly))
+        return bool(self.claim.keys and not self.is_valid and (limited or costly))
 
     def pack(self) -> None:
         """Fix the email's content and size."""
@@ -91,7 +91,7 @@ class Outgoing:
 
     def validate(self, *, rate_limited: bool = True) -> None:
         """Raise if the message is malformed, or refused locally."""
-        if self._valid:
+        if self.is_valid:
             return
         self.envelope.validate()  # A message that builds its own MIME chooses its id only now.
         self.email.message_id = storable(self.envelope.content.message_id[:INDEXED_TEXT_LENGTH])
@@ -99,7 +99,7 @@ class Outgoing:
         block_list.check(self.envelope.recipients)
         if rate_limited:
             policy.check_rate_limit()
-        self._valid = True
+        self.is_valid = True
 
     def queue(self, when: datetime | None = None) -> None:
         """Make delivery our job, from now or from a later time."""
