@@ -46,15 +46,21 @@ def interrupt(silence):
     previous = signal.getsignal(signal.SIGUSR1)
 
     def with_error(error):
+        raised = []
+
         def handler(*args):
-            raise error
+            if not raised:
+                raised.append(error)
+                raise error
+
+        def signal_once_more():
+            # One that comes just before a blocking call is not handled until that returns.
+            if not raised:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            return raised
 
         signal.signal(signal.SIGUSR1, handler)
-        return lambda: (
-            wait_until(waits_for_the_server),
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1),
-            silence(),
-        )
+        return lambda: (wait_until(waits_for_the_server), wait_until(signal_once_more), silence())
 
     yield with_error
     signal.signal(signal.SIGUSR1, previous)
