@@ -41,9 +41,8 @@ class Memory:
             return None
         with _lock:
             for key in claim.keys:
-                if (entry := _remembered.get((self._place, key.digest))) and entry[
-                    1
-                ] is not claim.email:
+                entry = _remembered.get((self._place, key.digest))
+                if entry and entry[1] is not claim.email:
                     holder = Holder.in_memory(*entry)
                     if holder.holds_back(key):
                         return holder

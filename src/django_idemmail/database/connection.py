@@ -35,12 +35,7 @@ class Database:
     @property
     def in_transaction(self) -> bool:
         """Whether the caller has one open. The one around a test case does not count."""
-        connection = self.connection
-        if connection.in_atomic_block:
-            return not all(private.atomic_blocks(connection))
-        if connection.connection is None:
-            return not connection.settings_dict["AUTOCOMMIT"]
-        return not connection.autocommit
+        return _in_transaction(self.connection)
 
     @property
     def isolation(self) -> str:
@@ -97,7 +92,7 @@ class Database:
 
     def _run(self, work: Callable[[], T], *, writes: bool, patience: float = 0) -> T:
         connection = self.connection
-        if connection.in_atomic_block or self.in_transaction:
+        if connection.in_atomic_block or _in_transaction(connection):
             connection.validate_no_broken_transaction()
             try:
                 if writes:
@@ -133,6 +128,14 @@ class Database:
             if was_closed and not self.in_transaction:
                 with suppress(Error):
                     connection.close()
+
+
+def _in_transaction(connection: Any) -> bool:
+    if connection.in_atomic_block:
+        return not all(private.atomic_blocks(connection))
+    if connection.connection is None:
+        return not connection.settings_dict["AUTOCOMMIT"]
+    return not connection.autocommit
 
 
 def _robustly(hook: Callable[[], object]) -> None:

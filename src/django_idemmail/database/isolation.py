@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any
 
 from django.db import transaction
 
 USUAL, STRICT = "read committed", "serializable"
 
-_server_defaults: dict[tuple[str, ...], str] = {}
+_server = itemgetter("HOST", "PORT", "NAME", "USER")
+_server_defaults: dict[object, str] = {}
 
 
 def of_transactions(connection: Any) -> str:
@@ -27,8 +29,7 @@ def statements_are_strict(connection: Any) -> bool:
 
 def _of_statements(connection: Any) -> str:
     settings = connection.settings_dict
-    names = ("HOST", "PORT", "NAME", "USER")
-    server = (*(str(settings[name]) for name in names), settings["OPTIONS"].get("options", ""))
+    server = (_server(settings), settings["OPTIONS"].get("options", ""))
     if server not in _server_defaults:
         _server_defaults[server] = _ask(connection, "SHOW default_transaction_isolation")
     return _server_defaults[server]

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.db import DatabaseError
-from django.db.models import Model
+from django.db.models import Choices, Model
 
 # Within SQLite's 999 parameters, and far within any MySQL server's max_allowed_packet.
 _PARAMS_PER_INSERT, _BYTES_PER_INSERT = 900, 1024 * 1024
+_AS_IT_IS = frozenset({type(None), str, int, bytes})
 _CODECS = {"UTF8": None, "SQL_ASCII": None, "LATIN1": "latin-1"}
 _MYSQL_BAD_CHARACTER = 1366
 _BEYOND_UTF8MB3, _BEYOND_ASCII = re.compile("[\U00010000-\U0010ffff]"), re.compile("[^\0-\x7f]")
@@ -33,11 +34,14 @@ def _fields(model: type[Model]) -> dict[str, Any]:
 
 
 def adapt(connection: Any, model: type[Model], column: str, value: Any) -> Any:
-    kind = type(value)
-    if value is None or kind is str or kind is int or kind is bytes:
+    if (kind := type(value)) in _AS_IT_IS:
         return value
-    # What every email is made of, and PostgreSQL's drivers take as it is.
-    if connection.vendor == "postgresql" and (kind is UUID or (kind is datetime and value.tzinfo)):
+    # What every email is made of. The fields would give the same, in a dozen calls.
+    if kind is UUID:
+        return value.hex
+    if isinstance(value, Choices):
+        return value.value
+    if kind is datetime and value.tzinfo and connection.vendor == "postgresql":
         return value
     # Who has yet to get an email must not change.
     if kind in (list, dict) and column != "pending" and (codec := _narrow_codec(connection)):
@@ -96,7 +100,11 @@ def _columns_and_params(connection: Any, rows: Sequence[Model]) -> tuple[list[st
     model, states = type(rows[0]), [vars(row) for row in rows]
     filled = {name for state in states for name, value in state.items() if value is not None}
     columns = [column for column in _fields(model) if column in filled]
-    return columns, [adapt(connection, model, c, state[c]) for state in states for c in columns]
+    return columns, [
+        value if type(value := state[c]) in _AS_IT_IS else adapt(connection, model, c, value)
+        for state in states
+        for c in columns
+    ]
 
 
 def insert(connection: Any, rows: Sequence[Model]) -> None:
@@ -129,11 +137,12 @@ def _chained(statements: Sequence[Statement]) -> Statement:
 
 def _chunks(rows: list[Model], most: int) -> Iterator[list[Model]]:
     start = size = 0
-    for end, row in enumerate(rows, start=1):
+    for end, row in enumerate(rows[:-1], start=1):
         size += sum(len(value) for value in vars(row).values() if type(value) is bytes)
-        if end == len(rows) or end - start == most or size >= _BYTES_PER_INSERT:
+        if end - start == most or size >= _BYTES_PER_INSERT:
             yield rows[start:end]
             start, size = end, 0
+    yield rows[start:]
 
 
 def insert_unless(connection: Any, obstacle: Statement, rows: Sequence[Model]) -> bool:

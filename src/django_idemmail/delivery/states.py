@@ -1,7 +1,7 @@
 """The states of an email. `Email.status` is the word for it that people and programs see."""
 
 from enum import Enum
-from functools import cache, reduce
+from functools import cached_property, reduce
 from operator import or_
 
 from django.db.models import Q
@@ -34,13 +34,10 @@ class State(Enum):
         self, statuses: tuple[Status, ...], set_: tuple[str, ...], null: tuple[str, ...]
     ) -> None:
         self.statuses = [status.value for status in statuses]
+        self.status = self.statuses[0]
         self.is_null = dict.fromkeys(set_, False) | dict.fromkeys(null, True)
 
-    @property
-    def status(self) -> str:
-        return self.statuses[0]
-
-    @property
+    @cached_property
     def final(self) -> bool:
         """Nothing more happens to it unless a person, or a late answer, says so."""
         return self in (State.SENT, State.FAILED, State.UNKNOWN, State.CANCELED)
@@ -63,13 +60,11 @@ def in_states(*states: State) -> Q:
     return reduce(or_, map(one, states))
 
 
-@cache
 def with_status_sql(*states: State) -> str:
     statuses = dict.fromkeys(f"'{status}'" for state in states for status in state.statuses)
     return f"status IN ({', '.join(statuses)})"
 
 
-@cache
 def in_states_sql(*states: State) -> str:
     def one(state: State) -> str:
         columns = (f"{c} IS {'' if null else 'NOT '}NULL" for c, null in state.is_null.items())

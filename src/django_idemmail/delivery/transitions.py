@@ -5,6 +5,7 @@ A move is one conditional write. With it go the email's keys, its content and it
 
 from collections.abc import Hashable, Sequence
 from enum import Enum, unique
+from functools import cache
 from typing import Any
 from uuid import UUID
 
@@ -51,6 +52,7 @@ class Transition(Enum):
 
     def __init__(self, sources: tuple[State, ...], targets: tuple[State, ...]) -> None:
         self.sources, self.targets = sources, targets
+        self.reopens = any(source.final for source in sources)
 
     @property
     def applies(self) -> Q:
@@ -85,12 +87,8 @@ def move(
     to = to or transition.targets[0]
     assert to in transition.targets, f"{transition} does not lead to {to}."
     values = _columns(to, email) | values
-    connection, condition = db.connection, in_states_sql(*transition.sources)
-    if only_if and only_if.get("token") and "token" not in values:
-        # While the token holds, the status says enough. The owner may also repeat a lost write.
-        condition = with_status_sql(*transition.sources, to)
-        if to is not State.SENT:  # A report leaves the token, and SENT has PARTLY_SENT's status.
-            condition += f" AND NOT ({in_states_sql(State.SENT)})"
+    by_owner = bool(only_if and only_if.get("token") and "token" not in values)
+    connection, condition = db.connection, _condition(transition, to, by_owner=by_owner)
     emails = [email, *along]
     ids = [one.pk for one in emails]
     write = sql.update(connection, Email, values, condition, id=ids, **(only_if or {}))
@@ -99,8 +97,7 @@ def move(
             f"{write.sql} AND NOT EXISTS ({unless.sql})", [*write.params, *unless.params]
         )
     # Leaving a final state is rare, so the point of no return need not look at the keys.
-    reopens = any(source.final for source in transition.sources)
-    keys = _keys_write(connection, email, ids, to) if to.final or reopens else None
+    keys = _keys_write(connection, email, ids, to) if to.final or transition.reopens else None
     frees_parts = [e.pk for e in emails if "content" in values and e.size >= SMALLEST_PART]
     if not (keys or events or frees_parts):
         moved = sql.execute(connection, write) == len(ids)
@@ -120,6 +117,18 @@ def move(
     for one in emails if moved else ():
         vars(one).update(values)
     return moved
+
+
+@cache
+def _condition(transition: Transition, to: State, *, by_owner: bool) -> str:
+    if not by_owner:
+        return in_states_sql(*transition.sources)
+    # While the token holds, the status says enough. The owner may also repeat a lost write.
+    condition = with_status_sql(*transition.sources, to)
+    if to is State.SENT:
+        return condition
+    # A report leaves the token, and SENT has PARTLY_SENT's status.
+    return f"{condition} AND NOT ({in_states_sql(State.SENT)})"
 
 
 def move_all(emails: QuerySet[Email], transition: Transition, /, **values: Any) -> int:

@@ -130,7 +130,8 @@ def smtp_acceptance(
 ) -> Outcome:
     """The server took the email for some recipients."""
     no_room = over_the_limit(refused)
-    ids = (pattern.findall(_words_of(final)[:2000]) if final else [] for pattern in _QUEUE_IDS)
+    words = _words_of(final)[:2000] if final else ""
+    ids = (pattern.findall(words) for pattern in _QUEUE_IDS)
     return Outcome(
         Verdict.ACCEPTED,
         reply=smtp_text(final) if final else "",
