@@ -2,6 +2,7 @@
 
 import random
 import time
+from unittest.mock import Mock
 
 import pytest
 from django.db import connection as database
@@ -10,6 +11,7 @@ from django.db import transaction
 from django_idemmail import clock, monitoring, send_options
 from django_idemmail.database import Database
 from django_idemmail.delivery import handoff
+from django_idemmail.delivery.line import Line
 from django_idemmail.models import Email, Part, PartPiece
 from tests.delivery.support import ALWAYS, queue_many, statuses
 from tests.support.mail import connection, deliver, message, send, smtp_service
@@ -45,8 +47,17 @@ def test_urgent_mail_goes_first_and_low_mail_is_not_starved(smtp):
     send("High", send_priority="high")
     deliver()
     assert smtp.subjects[0] == "High"
-    # Reservations of up to 24 may overtake it, but it does not wait for them all.
-    assert 1 < smtp.subjects.index("Low") < 120
+    # Its own reservation of 8, one of 24 that is more urgent, and 8 in the runner's line.
+    assert 8 <= smtp.subjects.index("Low") <= 40
+
+
+def test_a_steady_flow_of_urgent_mail_passes_a_low_email_in_line_only_so_often():
+    line, left = Line(), []
+    line.add(Mock(email=Email(priority="low")))
+    for _ in range(12):
+        line.add(Mock(email=Email(priority="high")))
+        left.append(line.take().email.priority)
+    assert left == ["high"] * 8 + ["low"] + ["high"] * 3
 
 
 @pytest.mark.parametrize("as_a_task", [False, True])
