@@ -20,7 +20,7 @@ from django_idemmail.conf import config
 from django_idemmail.database import Database, backlog
 from django_idemmail.database.connection import SecondConnection
 from django_idemmail.delivery import nesting, repeats, reports
-from django_idemmail.delivery.claims import Holder
+from django_idemmail.delivery.holding import Holder
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.outages import Outages
 from django_idemmail.delivery.runner import Runner

@@ -14,7 +14,7 @@ from django_idemmail.accept.message import OutgoingMessage
 from django_idemmail.database import Database
 from django_idemmail.database.connection import SecondConnection
 from django_idemmail.delivery import handoff, nesting, repeats, reports
-from django_idemmail.delivery.claims import Holder
+from django_idemmail.delivery.holding import Holder
 from django_idemmail.delivery.states import State
 from django_idemmail.delivery.transitions import Transition, move
 from django_idemmail.models import Email, Status

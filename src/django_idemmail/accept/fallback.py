@@ -13,7 +13,7 @@ from django_idemmail.accept.memory import Memory
 from django_idemmail.accept.message import OutgoingMessage
 from django_idemmail.database import AnswerLost, Busy, Database, isolation
 from django_idemmail.delivery import claims
-from django_idemmail.delivery.claims import Holder
+from django_idemmail.delivery.holding import Holder
 from django_idemmail.exceptions import DeliveryUnknown, IdempotencyUnavailable
 
 logger = logging.getLogger("django_idemmail")

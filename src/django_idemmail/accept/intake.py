@@ -11,7 +11,8 @@ from django_idemmail.accept.allowance import Allowance, LimitReached
 from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.database import Contended, Database, isolation, parts, sql
 from django_idemmail.delivery import claims, repeats
-from django_idemmail.delivery.claims import Claim, Holder
+from django_idemmail.delivery.claims import Claim
+from django_idemmail.delivery.holding import Holder
 from django_idemmail.exceptions import is_interruption
 from django_idemmail.models import Email
 
@@ -86,7 +87,7 @@ def ensure_row(db: Database, one: Outgoing) -> bool:
 def look(db: Database, wanted: Sequence[Claim]) -> list[Holder | None]:
     """The holders that a claim would be certain to meet."""
     pairs = zip(wanted, claims.holders(db, wanted), strict=True)
-    return [None if h and (h.lapsed or h.stalled_for(claim)) else h for claim, h in pairs]
+    return [None if h and (h.lapsed or claim.may_replace(h)) else h for claim, h in pairs]
 
 
 def screen(db: Database, batch: Sequence[Outgoing]) -> dict[Outgoing, Answer]:

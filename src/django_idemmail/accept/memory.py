@@ -11,7 +11,8 @@ from django.db.models import Model
 from django_idemmail.accept.outgoing import Outgoing
 from django_idemmail.database import Database, parts, sql
 from django_idemmail.delivery import claims
-from django_idemmail.delivery.claims import Claim, Holder
+from django_idemmail.delivery.claims import Claim
+from django_idemmail.delivery.holding import Holder
 from django_idemmail.keys.derive import Key
 from django_idemmail.models import Email, Status
 

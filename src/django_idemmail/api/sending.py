@@ -21,7 +21,8 @@ from django_idemmail.api.wire import LARGEST_MESSAGE
 from django_idemmail.conf import config
 from django_idemmail.database import Database
 from django_idemmail.delivery import repeats, unsubscribed
-from django_idemmail.delivery.claims import Claim, Holder
+from django_idemmail.delivery.claims import Claim
+from django_idemmail.delivery.holding import Holder
 from django_idemmail.exceptions import (
     IdemmailError,
     IdempotencyConflict,

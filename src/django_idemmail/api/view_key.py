@@ -10,7 +10,8 @@ from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Busy, Contended, Database, isolation, parts, sql
 from django_idemmail.delivery import claims
-from django_idemmail.delivery.claims import Claim, Holder
+from django_idemmail.delivery.claims import Claim
+from django_idemmail.delivery.holding import Holder
 from django_idemmail.exceptions import IdempotencyInProgress
 from django_idemmail.keys.derive import Key
 from django_idemmail.models import IdempotencyKey

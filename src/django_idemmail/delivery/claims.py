@@ -3,10 +3,11 @@
 The database is the only authority, and the key table's primary key picks the winner.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Self
+from functools import partial
+from typing import Any
 from uuid import UUID, uuid4
 
 from django.db import IntegrityError
@@ -15,21 +16,15 @@ from django.db.models import Model
 from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Contended, Database, sql
-from django_idemmail.delivery import lapses
-from django_idemmail.delivery.transitions import key_lifetime, key_outcome
+from django_idemmail.delivery import holding, lapses
+from django_idemmail.delivery.holding import Holder
+from django_idemmail.delivery.states import State
+from django_idemmail.delivery.transitions import Transition, key_lifetime, key_outcome, move
 from django_idemmail.keys.derive import Key
-from django_idemmail.models import Email, IdempotencyKey, KeyKind, Status
+from django_idemmail.models import Email, IdempotencyKey, KeyKind
 from django_idemmail.models.fields import new_row
 
 _KEYS = IdempotencyKey._meta.db_table
-_HOLDERS = f"""
-    SELECT k.id, k.token, k.email_id, k.response, k.request_hash, k.expires_at <= %s,
-           COALESCE(e.status, k.outcome), COALESCE(e.envelope_hash, k.envelope_hash),
-           e.content_hash, e.queued_at IS NULL, e.due_at <= %s,
-           e.due_at <= %s AND e.doubted_at IS NULL
-    FROM {_KEYS} k LEFT JOIN {Email._meta.db_table} e ON e.id = k.email_id
-    WHERE k.id IN
-"""
 _FOR_A_REQUEST = f"""
     WITH won AS (
         INSERT INTO {_KEYS} (id, token, kind, label, request_hash, created_at, expires_at)
@@ -43,6 +38,7 @@ _FOR_A_REQUEST = f"""
 # With a test for each row, and without.
 _ROWS_UNLESS_TAKEN, _ROWS_AT_ONCE = 8, 500
 _ROUNDS = 5
+_LOOK_AGAIN_AFTER = 2
 
 
 @dataclass(slots=True, repr=False, eq=False)
@@ -58,13 +54,16 @@ class Claim:
     seen_taken: bool | None = field(default=None, init=False)
     """What a look has just found. True says no more than that a closer one is due."""
 
+    def may_replace(self, holder: Holder) -> bool:
+        same = self.email is not None and self.email.envelope_hash == holder.envelope_hash
+        return self.takes_over and same and holder.stalled
+
     def row_for(self, key: Key) -> IdempotencyKey:
         columns: dict[str, Any] = {"label": key.label, "request_hash": key.visitor}
         if email := self.email:
             columns["email_id"] = email.pk
-            if (
-                email.key_ttl and "@" in key.label
-            ):  # It may outlive history, and an address must not.
+            # It may outlive history, and an address must not.
+            if email.key_ttl and "@" in key.label:
                 columns["label"] = ""
             if email.finished_at:
                 left = key_lifetime(email, key.kind) - clock.since(email.finished_at)
@@ -73,68 +72,9 @@ class Claim:
         return new_row(IdempotencyKey, token=self.token, **identity, **columns | self.columns)
 
 
-@dataclass(slots=True, repr=False)
-class Holder:
-    """A stored key, with what a repeat needs to know of its email."""
-
-    digest: UUID
-    token: UUID | None
-    email_id: UUID | None
-    response: bytes | None
-    request_hash: str
-    expired: bool
-    status: str | None
-    envelope_hash: str | None
-    content_hash: str | None
-    caller_waits: bool
-    due: bool
-    slow: bool
-    """Its caller has been at it for TIMEOUT."""
-    lapsed_email: Email | None = None
-    """Set if this very claim found that its owner had gone silent."""
-
-    @classmethod
-    def in_memory(cls, key: Key, email: Email) -> Self:
-        ended = email.finished_at
-        expired = ended is not None and clock.since(ended) >= key_lifetime(email, key.kind)
-        facts = (email.status, email.envelope_hash, email.content_hash, email.queued_at is None)
-        return cls(key.digest, None, email.pk, None, key.visitor, expired, *facts, False, False)
-
-    @property
-    def busy(self) -> bool:
-        """Its owner is still at work, and may yet free it. Otherwise a repeat is a replay."""
-        if self.email_id is None:
-            return self.response is None
-        return self.caller_waits and not self.due and self.status in (Status.QUEUED, Status.SENDING)
-
-    @property
-    def dead(self) -> bool:
-        """The backend's keys die with a failed email; a request's key outlives it."""
-        failed = self.email_id and self.response is None and self.status in (Status.FAILED, None)
-        return bool(self.expired or failed)
-
-    @property
-    def lapsed(self) -> bool:
-        return self.status == Status.SENDING and self.due
-
-    def differs_from(self, content_hash: str) -> bool:
-        return self.content_hash not in (content_hash, None)  # None once history is gone.
-
-    def stalled_for(self, claim: Claim) -> bool:
-        """A retry may take its place, as it cannot have left."""
-        same = claim.email is not None and claim.email.envelope_hash == self.envelope_hash
-        starting = self.status == Status.QUEUED and self.caller_waits
-        return claim.takes_over and same and starting and self.slow
-
-    def holds_back(self, key: Key) -> bool:
-        """A content key holds back nobody's repeat but its own visitor's, if it has one."""
-        two_visitors = key.visitor and self.request_hash and key.visitor != self.request_hash
-        return not (self.dead or two_visitors)
-
-
 def holders(db: Database, claims: Sequence[Claim]) -> list[Holder | None]:
     """What stands in the way of each claim now. It writes nothing."""
-    stored = _read(db, (key for claim in claims for key in claim.keys))
+    stored = holding.read(db, _keys_of(claims))
     for claim in claims:
         claim.seen_taken = any(key.digest in stored for key in claim.keys)
     return [_obstacle(claim, stored) for claim in claims]
@@ -156,9 +96,7 @@ def _insert_if_free(db: Database, claims: Sequence[Claim]) -> bool:
     connection, unseen = db.connection, seen == {None} and len(claims) == 1
     if not (unseen or seen == {False}):
         return False
-    # In one order, so that two batches cannot deadlock.
-    keys = sorted((c.row_for(key) for c in claims for key in c.keys), key=lambda row: row.pk)
-    rows = [row for claim in claims for row in claim.rows]
+    keys, rows = _key_rows(claims), [row for claim in claims for row in claim.rows]
     if not 0 < len(keys) + len(rows) <= _ROWS_AT_ONCE:
         return False
     if connection.vendor == "postgresql":
@@ -182,24 +120,44 @@ def store_unless_taken(db: Database, claim: Claim, rows: Sequence[Model]) -> boo
 
 
 def any_stored(db: Database, claims: Sequence[Claim]) -> sql.Statement | None:
-    """Finds a row if any of their keys has one, dead or alive."""
-    if not (digests := _digests(db, (key for claim in claims for key in claim.keys))):
-        return None
-    return sql.Statement(f"SELECT 1 FROM {_KEYS} WHERE id IN ({sql.marks(len(digests))})", digests)
+    return holding.any_stored(db, _keys_of(claims))
 
 
-def _digests(db: Database, keys: Iterable[Key]) -> list[Any]:
-    connection = db.connection
-    return [sql.adapt(connection, IdempotencyKey, "id", key.digest) for key in keys]
+def _keys_of(claims: Sequence[Claim]) -> list[Key]:
+    return [key for claim in claims for key in claim.keys]
 
 
-def claim_if_free(db: Database, claim: Claim, move: Callable[..., bool]) -> bool:
-    """On PostgreSQL, in one round trip: move a stored email, and give it keys that nobody has."""
-    if db.connection.vendor != "postgresql" or db.connection.in_atomic_block:
+def _key_rows(claims: Sequence[Claim]) -> list[IdempotencyKey]:
+    """In one order, so that two batches cannot deadlock."""
+    return sorted((one.row_for(key) for one in claims for key in one.keys), key=lambda row: row.pk)
+
+
+def claim_for_stored(db: Database, email: Email, keys: Sequence[Key]) -> Holder | None:
+    """For an email that a transaction stored without its keys. It stays so if they are taken.
+
+    If another owner has the email by now, the point of no return will say so.
+    """
+    wanted, unclaimed = Claim(keys, email), email.unclaimed_keys
+    state = State.SCHEDULED if email.scheduled_at else State.QUEUED
+    mine = {"token": email.token}
+    take = partial(move, db, email, Transition.CLAIM_KEYS, state, only_if=mine, unclaimed_keys=None)
+
+    def in_one_round_trip() -> bool:
+        if db.connection.vendor == "postgresql" and not db.connection.in_atomic_block:
+            with suppress(IntegrityError):
+                return take(unless=any_stored(db, [wanted]), events=_key_rows([wanted]))
         return False
-    with suppress(IntegrityError):
-        return move(unless=any_stored(db, [claim]), events=list(map(claim.row_for, claim.keys)))
-    return False
+
+    def in_a_transaction() -> Holder | None:
+        with db.atomic():
+            holder = claim(db, [wanted])[0] if take() else None
+            if holder is None or holder.email_id == email.pk:
+                return None
+            again = max(filter(None, [clock.after(_LOOK_AGAIN_AFTER), email.scheduled_at]))
+            db.rows(Email).filter(pk=email.pk).update(unclaimed_keys=unclaimed, due_at=again)
+            return holder
+
+    return db.run(lambda: None if in_one_round_trip() else in_a_transaction())
 
 
 def claim_for_request(db: Database, claim: Claim, only_if: sql.Statement) -> Holder | None:
@@ -221,8 +179,7 @@ def claim_for_request(db: Database, claim: Claim, only_if: sql.Statement) -> Hol
     for token, response, request_hash, in_force in found:
         if in_force:
             kept = None if response is None else bytes(response)
-            no_email = (None, None, None, False, False, False)
-            return Holder(key.digest, token, None, kept, request_hash, False, *no_email)
+            return Holder(key.digest, token, None, kept, request_hash, expired=False)
     return None
 
 
@@ -234,8 +191,7 @@ def _claim(db: Database, claims: Sequence[Claim]) -> list[Holder | None]:
     keys = db.rows(IdempotencyKey)
     with db.atomic(savepoint=False):
         rows: list[Model] = []
-        # In one order, so that two batches cannot deadlock.
-        for row in sorted((c.row_for(key) for c in winners for key in c.keys), key=lambda r: r.pk):
+        for row in _key_rows(winners):
             if (old := stored.get(row.pk)) and not old.dead:
                 # Another visitor's. It follows the latest email, for senders who match anyone.
                 moved = ("email_id", "token", "request_hash", "expires_at")
@@ -256,7 +212,7 @@ def _read_after_lapses(
 ) -> tuple[dict[UUID, Holder], list[Holder | None]]:
     lapsed: dict[UUID | None, Email] = {}
     for _ in range(_ROUNDS):
-        stored = _read(db, (key for claim in claims for key in claim.keys))
+        stored = holding.read(db, _keys_of(claims))
         holders = [_obstacle(claim, stored) for claim in claims]
         settled = True
         for claim, holder in zip(claims, holders, strict=True):
@@ -266,7 +222,7 @@ def _read_after_lapses(
             if holder.lapsed:
                 lapsed |= {email.pk: email for email in lapses.lapse(db, [holder.email_id])}
                 settled = False
-            elif holder.stalled_for(claim):
+            elif claim.may_replace(holder):
                 lapses.take_over(db, holder.email_id)
                 settled = False
         if settled:
@@ -277,26 +233,6 @@ def _read_after_lapses(
 def _obstacle(claim: Claim, stored: dict[UUID, Holder]) -> Holder | None:
     found = ((key, stored[key.digest]) for key in claim.keys if key.digest in stored)
     return next((holder for key, holder in found if holder.holds_back(key)), None)
-
-
-def _read(db: Database, keys: Iterable[Key]) -> dict[UUID, Holder]:
-    connection = db.connection
-    if not (digests := _digests(db, keys)):
-        return {}
-    now, slow = (
-        sql.adapt(connection, Email, "due_at", clock.after(seconds))
-        for seconds in (0, max(config().lock_timeout - config().timeout, 0))
-    )
-    query = sql.Statement(f"{_HOLDERS} ({sql.marks(len(digests))})", [now, now, slow, *digests])
-    found = {}
-    for digest, token, email_id, response, *rest in sql.fetch(connection, query):
-        ids = (_uuid(digest), _uuid(token), email_id and _uuid(email_id))
-        found[ids[0]] = Holder(*ids, None if response is None else bytes(response), *rest)
-    return found
-
-
-def _uuid(value: UUID | str) -> UUID:
-    return value if isinstance(value, UUID) else UUID(value)
 
 
 def share_task_key(db: Database, keys: Sequence[Key], holder: Holder) -> None:

@@ -14,7 +14,7 @@ from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.outages import Outages
 from django_idemmail.delivery.service import Service
 from django_idemmail.exceptions import RecipientBlocked, UnsupportedMessage, is_interruption
-from django_idemmail.transports.attempt import Attempt, HeadStart, Outcome, Verdict
+from django_idemmail.transports.attempt import Outcome, Verdict
 from django_idemmail.transports.base import Transport
 
 
@@ -47,29 +47,20 @@ class Gates:
         try:
             taken, listed, any_outage = db.read(read)
         except Error:
-            return self.outages.note(any_outage=None)
+            return self.outages.skip_refresh()
         for claim in wanted:
             claim.seen_taken = taken
         self.suppressed.look_up(db, mailboxes) if listed else self.suppressed.note_none(mailboxes)
-        self.outages.note(any_outage=any_outage)
+        self.outages.refresh() if any_outage else self.outages.note_none()
 
-    def head_start(self, job: Job, behind: Attempt | None = None) -> HeadStart | None:
-        """Only if nothing is known that would stop it or make it wait. The job stays as it is."""
-        supports = job.services and job.service.supports
-        if not (supports and supports.head_starts and supports.threads):
-            return None
-        if job.too_late or job.service.pace or self.outages.doubts(job.service):
-            return None
-        if self.suppressed.among(job.envelope.recipients, job.email.workspace_id):
-            return None
-        try:
-            transport = self.transport(job.service)
-            transport.prepare(job.envelope)
-        except Exception as error:
-            if is_interruption(error):
-                raise
-            return None  # It meets the same in its turn.
-        return transport.head_start(job.envelope, behind)
+    def are_open(self, job: Job) -> bool:
+        """Whether it is certain to pass them all at once. It asks nobody, and changes nothing."""
+        return not (
+            job.too_late
+            or self.suppressed.among(job.envelope.recipients, job.email.workspace_id)
+            or self.outages.doubts(job.service)
+            or job.service.pace
+        )
 
     def lets_pass(self, job: Job) -> bool:
         """False if the job ends here. Suppressed recipients are left out."""

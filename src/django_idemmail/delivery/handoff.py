@@ -37,16 +37,18 @@ def claims_keys_of(email: Email) -> bool:
 
 def start(emails: Sequence[Email]) -> dict[UUID, SendResult]:
     """Return what became of those whose keys turned out to be taken."""
-    mode, at_once = delivery_mode(), Pass(attended=True)
+    mode = delivery_mode()
+    ready = [email for email in emails if email.status == Status.QUEUED]
+    held_back: dict[UUID, SendResult] = {}
     with _left_to_the_sweeper():
         if mode not in IN_PROCESS:
             _enqueue((email.pk, -clock.since(email.due_at)) for email in emails if email.due_at)
-        elif ready := [email for email in emails if email.status == Status.QUEUED]:
-            if mode == "background":
-                request.after_response(_deliver_in_background, ready)
-            else:
-                at_once.deliver_owned(ready)
-    return at_once.held_back
+        elif ready and mode == "background":
+            request.after_response(_deliver_in_background, ready)
+        elif ready:
+            held_back = (at_once := Pass(attended=True)).held_back  # Kept if the pass raises.
+            at_once.deliver_owned(ready)
+    return held_back
 
 
 def _deliver_in_background(emails: list[Email]) -> None:

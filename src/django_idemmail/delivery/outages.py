@@ -50,12 +50,21 @@ class Outages:
         self._streaks: dict[str, list[Setback]] = {}
         self._took_mail: set[str] = set()
 
-    def note(self, *, any_outage: bool | None) -> None:
-        """What another query has just seen; None if that failed."""
-        self._fresh_until = time.monotonic() + _REFRESH_INTERVAL
-        if (db := self.db) and any_outage is not None:
+    def refresh(self) -> None:
+        self.skip_refresh()
+        if db := self.db:
             with suppress(Error):
-                self._down = db.read(db.rows(Outage).in_bulk) if any_outage else {}
+                self._down = db.read(db.rows(Outage).in_bulk)
+
+    def skip_refresh(self) -> None:
+        """Make do with what is known, for a while."""
+        self._fresh_until = time.monotonic() + _REFRESH_INTERVAL
+
+    def note_none(self) -> None:
+        """Another query has just found no outage."""
+        self.skip_refresh()
+        if self.db:
+            self._down = {}
 
     def doubts(self, service: Service) -> bool:
         """Whether only `obstacle()` can tell if it may be asked."""
@@ -74,7 +83,7 @@ class Outages:
             return reason
         # Old news of an outage would hold the very mail that another worker has just released.
         if self._down or time.monotonic() >= self._fresh_until:
-            self.note(any_outage=True)
+            self.refresh()
         if (outage := self._down.get(service.name)) is None:
             return None
         if self.attended and all(map(self.is_down, backups)):
@@ -144,10 +153,8 @@ class Outages:
                 replace(failure, verdict=Verdict.UNREACHABLE) if in_doubt else failure
             )
         self._failed_at[name] = time.monotonic()
-        outage, is_news = (
-            Outage(service=name, reason=storable(failure.detail)),
-            name not in self._down,
-        )
+        outage = Outage(service=name, reason=storable(failure.detail))
+        is_news = name not in self._down
         intervals = _COSTLY_PROBE_INTERVALS if costly else (0, LONGEST_PROBE_INTERVAL)
         outage.probe_at = clock.after(intervals[0])
         self._down.setdefault(name, outage)
@@ -181,9 +188,8 @@ def _mark_down(db: Database, outage: Outage, probed: bool, intervals: tuple[floa
         with suppress(IntegrityError), db.atomic():
             sql.insert(db.connection, [outage])
     elif probed:  # A straggler from before the outage must not make way for a second probe.
-        wait = min(
-            max(clock.since(known.since), intervals[0]), intervals[1]
-        )  # Doubles, up to the limit.
+        shortest, longest = intervals
+        wait = min(max(clock.since(known.since), shortest), longest)  # So it doubles each time.
         values = {"probe_at": clock.after(wait), "reason": outage.reason}
         sql.execute(db.connection, sql.update(db.connection, Outage, values, service=outage.pk))
 

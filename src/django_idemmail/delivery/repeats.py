@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from functools import partial
 from uuid import UUID
 
 from django.db import Error
@@ -10,7 +9,7 @@ from django.db import Error
 from django_idemmail import clock, signals
 from django_idemmail.database import Database, backlog, parts, sql
 from django_idemmail.delivery import claims, lapses, reports
-from django_idemmail.delivery.claims import Claim, Holder
+from django_idemmail.delivery.holding import Holder
 from django_idemmail.delivery.states import State
 from django_idemmail.delivery.transitions import Transition, move
 from django_idemmail.exceptions import IdempotencyConflict
@@ -20,8 +19,6 @@ from django_idemmail.models.email import foreign_relations, refers_to
 from django_idemmail.signals import SendResult
 
 logger = logging.getLogger("django_idemmail")
-
-_LOOK_AGAIN_AFTER = 2
 
 
 def check_same_envelope(email: Email, holder: Holder) -> None:
@@ -83,26 +80,7 @@ def claim_committed(db: Database, email: Email) -> SendResult | None:
     """
     if not (keys := unclaimed_keys(email)):
         return None
-    mine, state = {"token": email.token}, State.SCHEDULED if email.scheduled_at else State.QUEUED
-
-    take = partial(move, db, email, Transition.CLAIM_KEYS, state, only_if=mine, unclaimed_keys=None)
-
-    def claim() -> Holder | None:
-        if claims.claim_if_free(db, Claim(keys, email), take):
-            return None
-        with db.atomic():
-            # If another owner has the email by now, the point of no return will say so.
-            if not take():
-                return None
-            (holder,) = claims.claim(db, [Claim(keys, email)])
-            if holder and holder.email_id != email.pk:
-                again = max(filter(None, [clock.after(_LOOK_AGAIN_AFTER), email.scheduled_at]))
-                db.rows(Email).filter(pk=email.pk).update(unclaimed_keys=unclaimed, due_at=again)
-                return holder
-        return None
-
-    unclaimed = email.unclaimed_keys
-    if (holder := db.run(claim)) is None:
+    if (holder := claims.claim_for_stored(db, email, keys)) is None:
         return None
     announce_lapse(holder)
     if holder.busy:  # It may yet fail, and then this one has to go.

@@ -13,20 +13,18 @@ from typing import Any, Self
 from django.db import Error
 from django.views.decorators.debug import sensitive_variables
 
-from django_idemmail import clock, signals
+from django_idemmail import clock
 from django_idemmail.conf import config
 from django_idemmail.database import Database
 from django_idemmail.delivery import records, reports
 from django_idemmail.delivery.gates import Gates
+from django_idemmail.delivery.head_starts import HeadStarts, may_be_followed
 from django_idemmail.delivery.job import Job
 from django_idemmail.delivery.line import Line
 from django_idemmail.delivery.outages import Outages
 from django_idemmail.delivery.states import State
 from django_idemmail.delivery.steps import ConnectionLimit, Step, Threads
-from django_idemmail.exceptions import (
-    is_interruption,
-)
-from django_idemmail.models import Email
+from django_idemmail.exceptions import is_interruption
 from django_idemmail.transports.attempt import Attempt, HeadStart, Outcome, Verdict
 from django_idemmail.transports.base import log_refusals
 
@@ -58,7 +56,7 @@ class Runner:
         self._line = Line()
         self._keeps_a_line = False
         """The service takes followers, so some jobs must be at hand."""
-        self._head_starts: dict[Job, HeadStart] = {}
+        self._head_starts = HeadStarts(self.gates)
         self._to_write: list[Job] = []
         self._finished: list[Job] = []
         self._stop, self._exiting = stop, False
@@ -118,12 +116,11 @@ class Runner:
 
     def give_head_start(self, job: Job) -> None:
         """Let it set out while its claim is made. Then `start()` it, or `call_off()`."""
-        if not self.busy and (head_start := self.gates.head_start(job)):
-            self._head_starts[job] = head_start
+        if not self.busy:
+            self._head_starts.give(job)
 
     def call_off(self) -> None:
-        while self._head_starts:
-            self._head_starts.popitem()[1].abandon()
+        self._head_starts.call_off()
 
     def add(self, job: Job) -> None:
         """From now it is the runner's, also if an exception comes."""
@@ -186,7 +183,7 @@ class Runner:
 
     def _begin(self, job: Job) -> None:
         job.turn_in, job.in_line = 0, False
-        if head_start := self._head_starts.pop(job, None):
+        if head_start := self._head_starts.take(job):
             self._begin_with(job, head_start)
         elif not self.gates.lets_pass(job):
             self._conclude(job)
@@ -311,19 +308,13 @@ class Runner:
                 self._finished.append(job)
 
     def _send_last_byte(self, job: Job, attempt: Attempt) -> None:
-        self._keeps_a_line = (
-            attempt.takes_a_follower
-            and self._threads.serve(job)
-            and not job.service.pace
-            # A receiver may send mail, and need the connection at a server that allows no more.
-            and not signals.email_sent.has_listeners(Email)
-        )
+        self._keeps_a_line = self._threads.serve(job) and may_be_followed(job, attempt)
         # A connection is given up if it is one too many.
         stays = self._connections_in_use <= self._limit.now and not self._winding_down
         follower = self._line.follower if self._keeps_a_line and stays else None
         head_start = None
         if follower and follower.services[:1] == [job.service]:
-            head_start = self.gates.head_start(follower, behind=attempt)
+            head_start = self._head_starts.set_out(follower, behind=attempt)
         step = self._run(job, partial(self._finish, job, attempt), leaving=attempt)
         if follower and head_start:
             self._line.remove(follower)
