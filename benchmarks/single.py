@@ -4,9 +4,11 @@ from functools import partial
 from unittest import mock
 
 from django.core.mail import EmailMultiAlternatives, send_mail
+from django.db import connection
 
+from benchmarks.harness.bare import recorded_sends
 from benchmarks.harness.contestants import DJANGO, OURS, POST_OFFICE_NOW
-from benchmarks.harness.measure import timed
+from benchmarks.harness.measure import interleave, timed
 from benchmarks.harness.messages import receipt
 from benchmarks.harness.report import Comparison
 from benchmarks.harness.rounds import one_at_a_time, race
@@ -26,7 +28,19 @@ def run(quick):
                 table.faster(f"{latency} ms", ours, peer.name, theirs, at_least=target)
             [replay] = race(_replays, [OURS], rounds, sink=sink, count=100)
             table.faster(f"Replay, {latency} ms", replay, "our first send", ours)
+    if connection.vendor == "postgresql":
+        _bound(table, rounds)
     print("\nNo replay opened a connection or built MIME.")
+
+
+def _bound(table, rounds):
+    with Sink() as sink:
+        entries = {
+            "bare": partial(recorded_sends, OURS, sink=sink, count=100),
+            "peer": partial(one_at_a_time, POST_OFFICE_NOW, sink=sink, count=100, send=_send_mail),
+        }
+        bare, theirs = interleave(entries, rounds).values()
+    table.faster("0 ms, only the statements, MIME and SMTP", bare, POST_OFFICE_NOW.name, theirs)
 
 
 def _send_mail(message):
