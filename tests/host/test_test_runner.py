@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from django_idemmail.backends import EmailBackend
 from tests.api.support import Api, parcel
-from tests.support.mail import deliver, message, smtp_service
+from tests.support.mail import deliver, mail_settings, message, smtp_service
 from tests.support.processes import output
 
 pytestmark = pytest.mark.django_db
@@ -35,6 +35,13 @@ def test_the_apis_mail_is_in_the_outbox(real_service, configure, delivery):
     assert api.send_parcel(number=1).status_code < 300
     assert api.post("/v1/send-batch", {"messages": [parcel(2)]}).status_code == 200
     assert (subjects(), real_service.connections) == (["Receipt", "Parcel 1", "Parcel 2"], 0)
+
+
+@pytest.mark.parametrize("name", ["dummy", "console", "filebased"])
+def test_a_test_that_chooses_another_harmless_backend(real_service, override, name):
+    override(**mail_settings(f"django.core.mail.backends.{name}.EmailBackend"))
+    assert Api().send().status_code == 201
+    assert (subjects(), real_service.connections) == (["Receipt"], 0)
 
 
 def test_an_http_service_is_not_called(real_service, configure):

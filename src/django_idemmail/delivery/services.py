@@ -22,7 +22,10 @@ from django_idemmail.transports.wrapped.providers import is_anymail
 
 _SMTP = "django_idemmail.transports.smtp.EmailBackend"
 _DJANGO_SMTP = "django.core.mail.backends.smtp.EmailBackend"
-_LOCMEM = "django.core.mail.backends.locmem.EmailBackend"
+_SEND_NOTHING = [
+    f"django.core.mail.backends.{name}.EmailBackend"
+    for name in ("locmem", "dummy", "console", "filebased")
+]
 _ACCOUNT_OPTIONS = ("host", "port", "username", "base_url", "api_key")
 _LONGEST_MAILER = 100
 
@@ -137,12 +140,15 @@ def _split(mailer: str) -> tuple[str, str | None]:
 
 
 def _under_test_runner() -> bool:
-    """Django's has swapped the project's backend for locmem, but knows nothing of SERVICES."""
+    """Django's has swapped the project's backend for locmem, but knows nothing of SERVICES.
+
+    A test may have swapped it again.
+    """
     if not hasattr(mail, "outbox"):
         return False
     if (mailers := configured_mailers()) is None:
-        return settings.EMAIL_BACKEND == _LOCMEM
-    return all(mailer.get("BACKEND") == _LOCMEM for mailer in mailers.values())
+        return settings.EMAIL_BACKEND in _SEND_NOTHING
+    return all(mailer.get("BACKEND") in _SEND_NOTHING for mailer in mailers.values())
 
 
 def delivery_mode() -> str:
