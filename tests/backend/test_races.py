@@ -124,6 +124,18 @@ def test_a_late_result_settles_an_unknown(smtp, travel, reply, status, keys):
     assert IdempotencyKey.objects.count() == keys
 
 
+@pytest.mark.parametrize(("later", "replayed"), [(30 * 60, True), (24 * 3600, False)])
+def test_a_lapse_that_nobody_noticed_does_not_cost_the_next_days_report(
+    smtp, processes, travel, later, replayed
+):
+    job = processes.script("send('Daily report')")
+    smtp.fail("DOT", before=lambda: (job.kill(), job.wait()))
+    job.wait(60)
+    travel(later)
+    assert send("Daily report").replayed is replayed
+    assert Email.objects.filter(status="unknown").count() == 1
+
+
 def test_a_lapsed_owner_cannot_free_its_successors_key(smtp, travel):
     with stalled_send(smtp, "554 no", key="k"):
         travel(3600)

@@ -11,9 +11,10 @@ from django_idemmail.delivery import feedback
 from django_idemmail.delivery.services import route_for
 from django_idemmail.delivery.states import State
 from django_idemmail.delivery.transitions import Transition, move
-from django_idemmail.models import Email, Event
+from django_idemmail.models import Email, Event, IdempotencyKey, KeyKind
 
 SILENT = "The process that was sending it went silent."
+_RETRIES_COME_WITHIN = clock.HOUR
 
 
 def may_repeat(email: Email) -> bool:
@@ -36,6 +37,7 @@ def lapse(db: Database, email_ids: Sequence[UUID]) -> list[Email]:
         began = clock.after(-clock.since(email.due_at) - config().lock_timeout)
         email.doubted_at = email.doubted_at or began
         again: dict[str, Any] = {"queued_at": email.queued_at or clock.now(), "due_at": clock.now()}
+        long_ago = clock.since(email.due_at) > _RETRIES_COME_WITHIN
         to, values = (
             (State.IN_DOUBT, again) if email.size and may_repeat(email) else (State.UNKNOWN, {})
         )
@@ -50,9 +52,18 @@ def lapse(db: Database, email_ids: Sequence[UUID]) -> list[Email]:
                 doubted_at=email.doubted_at,
                 **values,
             ):
+                if long_ago and to is State.UNKNOWN and not email.key_ttl:
+                    _end_content_keys(db, email)
                 moved += feedback.lock(db, [email.pk])
                 feedback.take_in_early(db, moved[-1])  # A report may have ended the doubt.
     return moved
+
+
+def _end_content_keys(db: Database, email: Email) -> None:
+    """Or tomorrow's report, which finds the lapse, would be taken for a repeat of today's."""
+    if config().content_window < _RETRIES_COME_WITHIN:
+        guesses = db.rows(IdempotencyKey).filter(email=email, kind=KeyKind.CONTENT)
+        guesses.update(expires_at=clock.now())
 
 
 def take_over(db: Database, email_id: UUID) -> None:
