@@ -13,6 +13,7 @@ from django.test import override_settings
 
 from django_idemmail.accept import memory
 from django_idemmail.database import backlog
+from django_idemmail.delivery import outages
 from django_idemmail.transports.smtp import pool
 from example_project.smtp_server import SMTPServer
 from tests.support.mail import mail_settings
@@ -47,6 +48,7 @@ def _clean_process_state():
     pool.close_all()
     backlog._state.writes.clear()
     memory._remembered.clear()
+    outages._unwritten.clear()
     cache.clear()
 
 

@@ -5,18 +5,19 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
-from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from django.core.mail import EmailMessage
 from django.core.mail.backends.base import BaseEmailBackend
-from django.db import connections
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.views.decorators.debug import sensitive_variables
 
-from django_idemmail import private
+from django_idemmail import private, request
 from django_idemmail.conf import config
 from django_idemmail.delivery.services import Route, current_route, delivery_mode
 from django_idemmail.exceptions import raise_first
+
+T = TypeVar("T")
 
 _OWN_ATTRIBUTES = ("alias", "fail_silently")
 
@@ -128,17 +129,18 @@ class EmailBackend(BaseEmailBackend):
         messages = list(email_messages or ())
         if not messages:
             return 0
-        on_event_loop = _in_event_loop()
-        batch = Batch(
-            self._route(),
-            from_error_handler=called_by_error_handler(),
-            on_event_loop=on_event_loop,
-        )
+        on_event_loop, from_error_handler = _in_event_loop(), called_by_error_handler()
+
+        @sensitive_variables()
+        def send() -> Batch:
+            batch = Batch(
+                self._route(), from_error_handler=from_error_handler, on_event_loop=on_event_loop
+            )
+            batch.send(messages)
+            return batch
+
         with self._lock if self._open_backend else nullcontext():
-            if on_event_loop:
-                _off_the_event_loop(partial(batch.send, messages))
-            else:
-                batch.send(messages)
+            batch = _off_the_event_loop(send) if on_event_loop else send()
         raise_first(batch.errors, fail_silently=self.fail_silently)
         return batch.sent
 
@@ -151,14 +153,16 @@ def _in_event_loop() -> bool:
     return True
 
 
-def _off_the_event_loop(send: Callable[[], None]) -> None:
+def _off_the_event_loop(send: Callable[[], T]) -> T:
     """Django refuses SQL on an event loop's thread. The call blocks, as Django's backend does."""
+    from django_idemmail.database import tenants
 
-    def send_and_disconnect() -> None:
+    def send_and_disconnect() -> T:
         try:
-            send()
+            with tenants.using(connections[DEFAULT_DB_ALIAS], tenants.of(request.connection())):
+                return send()
         finally:
             connections.close_all()
 
     with ThreadPoolExecutor(1, "idemmail") as thread:
-        thread.submit(contextvars.copy_context().run, send_and_disconnect).result()
+        return thread.submit(contextvars.copy_context().run, send_and_disconnect).result()

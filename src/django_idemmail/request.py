@@ -48,7 +48,7 @@ def owns_this_thread() -> bool:
     return (request := current()) is not None and request.thread == threading.get_ident()
 
 
-def tenants_connection() -> Any:
+def connection() -> Any:
     """That of the request's own thread, where middleware chooses a tenant for async views too."""
     return (request := current()) and request.connection
 

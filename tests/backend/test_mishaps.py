@@ -18,6 +18,7 @@ from django_idemmail.delivery import records
 from django_idemmail.exceptions import DeliveryUnknown
 from django_idemmail.models import Email
 from tests.support.mail import connection, deliver, message, send
+from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.django_db(transaction=True)
 on_sqlite = pytest.mark.skipif(database.vendor != "sqlite", reason="It is about SQLite's locks.")
@@ -162,3 +163,24 @@ def test_mail_that_waits_for_the_commit_outlives_a_hook_that_raises(smtp):
             view()
     deliver()
     assert smtp.subjects == ["Receipt"]
+
+
+@on_sqlite
+def test_a_batch_waits_once_for_a_lock_that_another_process_holds(smtp, configure):
+    configure(CONNECTIONS=1)
+    waits = []
+
+    def note_long_waits(execute, *statement):
+        try:
+            return execute(*statement)
+        except OperationalError:
+            waits.append(database.connection.execute("PRAGMA busy_timeout").fetchone()[0])
+            raise
+
+    database.cursor().execute("PRAGMA busy_timeout = 200")
+    with closing(database), closing(sqlite3.connect(database.settings_dict["NAME"])) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with database.execute_wrapper(note_long_waits):
+            assert connection().send_messages(letters(5)) == len(smtp.received) == 5
+    assert waits.count(200) == 1
+    wait_until(lambda: Email.objects.count() == 5, timeout=15)

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import sys
 import threading
+import time
 from contextlib import nullcontext
 
 import pytest
@@ -26,6 +27,7 @@ from tests.host.support import (
 from tests.support import mail
 from tests.support.mail import message, send
 from tests.support.processes import wait_until
+from tests.support.proxy import Proxy
 
 pytestmark = pytest.mark.host
 needs_server = only("postgresql", "mysql")
@@ -142,6 +144,72 @@ def test_async_views_that_query_and_then_send(site, smtp):
     assert get_all([f"{url}/async-order?number=6&named"] * 2, at_once=1) == {200: 2}
     assert sorted(smtp.subjects) == orders(7)
     assert_history(sent=7)
+
+
+@on("pool", "pool-and-pgbouncer")
+@pytest.mark.parametrize("kind", ["guessed", "named"])
+def test_views_that_hold_the_whole_pool_send_from_other_threads(site, smtp, kind):
+    url = site.uvicorn()
+    urls = [f"{url}/threaded-order?number={n}&{kind}&together=4" for n in range(4)]
+    assert get_all(urls, at_once=4) == {200: 4}
+    assert sorted(smtp.subjects) == orders(4)
+    assert_history(sent=4)
+
+
+class HangingProxy(Proxy):
+    """As after a failover: the newest connection stays open, and answers no more."""
+
+    def __init__(self, target_port):
+        super().__init__(target_port)
+        self.over, self._hung = threading.Event(), ()
+
+    def hang_newest(self):
+        self._hung = self._sockets[-2:]
+
+    def passes(self, source, sink, is_reply):
+        return source not in self._hung or not self.over.wait()
+
+
+@needs_server
+def test_a_second_connection_that_hangs_is_replaced(site, smtp, configure):
+    def scenario():
+        def at_once(number):
+            with transaction.atomic():
+                return send(f"Order {number}", key=f"order-{number}", send_immediately=True).status
+
+        at_once(0)
+        pause()
+        with pytest.raises(IdempotencyUnavailable):
+            at_once(1)
+        time.sleep(1.5)
+        return at_once(1)
+
+    configure(TIMEOUT=2)
+    with HangingProxy(3306 if connection.vendor == "mysql" else 5432) as proxy:
+        site.database["PORT"] = proxy.port
+        process = paused(site.start(scenario))
+        proxy.hang_newest()
+        try:
+            assert result(process) == "sent"
+        finally:
+            proxy.over.set()
+    assert smtp.subjects == orders(2)
+
+
+@needs_server
+def test_a_database_that_takes_long_to_refuse_is_waited_for_once(site, smtp):
+    def scenario():
+        return send().status
+
+    class SlowToRefuse(Proxy):
+        def admits(self):
+            time.sleep(1)
+            return False
+
+    with SlowToRefuse(0) as proxy:
+        site.database["PORT"] = proxy.port
+        assert site.run(scenario) == "sent"
+    assert (proxy.turned_away, smtp.subjects) == (1, ["Receipt"])
 
 
 @needs_server

@@ -5,17 +5,18 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 
 import pytest
 import requests
 from celery import Celery
 from celery.exceptions import SoftTimeLimitExceeded
-from django.db import transaction
+from django.db import connection, transaction
 
 from django_idemmail.exceptions import IdemmailError
+from django_idemmail.models import Email
 from example_project.smtp_server import DROP
-from tests.host.support import DEADLINE, history, in_threads
+from tests.host.support import DEADLINE, history, in_threads, only, sql
 from tests.support.mail import DJANGO_SMTP, deliver, message, send, smtp_service
 from tests.support.processes import wait_until
 from tests.support.redis import RedisServer
@@ -112,6 +113,38 @@ def test_an_exception_leaves_committed_mail_queued(patient, interrupt, travel):
     travel(3600)
     deliver()
     assert (history(), patient.subjects) == ({"sent": 1}, ["Receipt"])
+
+
+@only("postgresql")
+def test_a_time_limit_while_the_point_of_no_return_is_committed(patient):
+    """The driver is left in mid-statement, and the statement may yet be committed."""
+    waiting = "SELECT 1 FROM pg_locks WHERE NOT granted AND pid = %d"
+    locked, raised = threading.Event(), threading.Event()
+
+    def handler(*args):
+        raised.set()
+        raise SoftTimeLimitExceeded
+
+    def hold_it_up(sender):
+        with closing(connection), transaction.atomic():
+            wait_until(lambda: list(Email.objects.select_for_update()))
+            locked.set()
+            wait_until(lambda: sql(waiting % sender))
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            raised.wait(DEADLINE)
+
+    patient.fail("DATA", before=lambda: locked.wait(DEADLINE))
+    other = threading.Thread(target=hold_it_up, args=sql("SELECT pg_backend_pid()")[0])
+    previous = signal.signal(signal.SIGUSR1, handler)
+    other.start()
+    try:
+        with pytest.raises(SoftTimeLimitExceeded):
+            send(key="k")
+    finally:
+        other.join()
+        signal.signal(signal.SIGUSR1, previous)
+    assert (patient.received, history()) == ([], {"failed": 1})
+    assert (send(key="k").replayed, patient.subjects) == (False, ["Receipt"])
 
 
 def test_an_exception_after_the_dot_keeps_the_key(patient, interrupt, travel):

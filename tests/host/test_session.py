@@ -1,5 +1,7 @@
 """The caller's database session is left as it was found."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from django.contrib.auth.models import Group
 from django.db import connection, transaction
@@ -76,6 +78,20 @@ def test_with_autocommit_off_a_send_commits_nothing_of_the_callers(smtp):
         transaction.set_autocommit(True)
     assert (Group.objects.count(), smtp.subjects) == (0, ["Receipt"])
     assert_history(sent=1)
+
+
+def test_with_autocommit_off_a_send_begins_no_transaction(smtp):
+    transaction.set_autocommit(False)
+    try:
+        send()
+        assert send().replayed
+        if connection.vendor == "postgresql":
+            assert connection.connection.info.transaction_status.name == "IDLE"
+        with ThreadPoolExecutor(1) as other:
+            other.submit(lambda: (assert_history(sent=1), connection.close())).result()
+    finally:
+        transaction.rollback()
+        transaction.set_autocommit(True)
 
 
 @only("postgresql", "mysql")

@@ -8,7 +8,7 @@ from django.db import transaction
 from django_idemmail.exceptions import DeliveryError, DeliveryFailed, DeliveryUnknown
 from django_idemmail.models import Email
 from tests.delivery.support import ALWAYS
-from tests.host.support import history, in_threads, orders, pause, paused, resume
+from tests.host.support import assert_history, history, in_threads, orders, pause, paused, resume
 from tests.support import mail
 from tests.support.mail import DJANGO_SMTP, message, send, smtp_service
 from tests.support.processes import wait_until
@@ -68,13 +68,24 @@ def test_a_batch_waits_once_and_goes_by_the_backup(silent, smtp, configure):
     assert sorted(smtp.subjects) == orders(20)
 
 
-def test_the_mail_of_one_commit_waits_once(silent):
+@pytest.mark.parametrize("connections", [1, CONNECTIONS])
+def test_the_mail_of_one_commit_waits_once(silent, configure, connections):
+    configure(CONNECTIONS=connections)
     with transaction.atomic():
         for number in range(20):
             send(f"Order {number}", key=f"order-{number}")
-    assert 1 <= silent.connections <= CONNECTIONS
+    assert 1 <= silent.connections <= connections
     assert set(history()) <= {"held", "queued"}
     assert history().total() == 20
+
+
+def test_later_sends_in_a_transaction_go_straight_to_the_backup(silent, smtp, configure):
+    configure(SERVICES=with_backup(silent, smtp))
+    with transaction.atomic():
+        for subject in orders(5):
+            send(subject)
+    assert (silent.connections, smtp.subjects) == (1, orders(5))
+    assert_history(sent=5)
 
 
 @pytest.mark.host

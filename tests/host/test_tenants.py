@@ -94,23 +94,58 @@ async def async_view(request):
 urlpatterns = [path("", async_view)]
 
 
-def test_a_tenants_async_view_is_recorded_in_its_schema(site, smtp):
-    def scenario():
-        create_tenants()
-        for name in TENANTS:
-            tenant = apps.get_model(settings.TENANT_MODEL).objects.get(schema_name=name)
-            tenant.domains.create(domain=name)
-            assert Client().get("/", headers={"Host": name}).status_code == 200
-        return histories({"sent": 1})
-
-    use_tenants(site, shared=False, per_tenant=True)
+def serve_tenants(site):
     site.settings.update(
         ROOT_URLCONF=__name__,
         ALLOWED_HOSTS=TENANTS,
         MIDDLEWARE=["django_tenants.middleware.main.TenantMainMiddleware"],
     )
+
+
+def visit_each_tenant():
+    for name in TENANTS:
+        tenant = apps.get_model(settings.TENANT_MODEL).objects.get(schema_name=name)
+        tenant.domains.create(domain=name)
+        assert Client().get("/", headers={"Host": name}).status_code == 200
+
+
+def test_a_tenants_async_view_is_recorded_in_its_schema(site, smtp):
+    def scenario():
+        create_tenants()
+        visit_each_tenant()
+        return histories({"sent": 1})
+
+    use_tenants(site, shared=False, per_tenant=True)
+    serve_tenants(site)
     assert site.run(scenario) == [{"sent": 1}] * 2
     assert smtp.subjects == ["Receipt"] * 2
+
+
+def test_a_tenants_async_view_has_its_own_workspace(site, smtp):
+    def scenario():
+        create_tenants()
+        with override_settings(IDEMMAIL={"WORKSPACE": lambda: connection.schema_name}):
+            visit_each_tenant()
+            histories({"sent": 2})
+        return Counter(Email.objects.values_list("workspace__name", flat=True))
+
+    use_tenants(site, shared=True, per_tenant=False)
+    serve_tenants(site)
+    assert site.run(scenario) == {"north": 1, "south": 1}
+    assert smtp.subjects == ["Receipt"] * 2
+
+
+def test_mail_that_waits_for_the_commit_stays_with_its_tenant(site, smtp):
+    def scenario():
+        create_tenants()
+        with transaction.atomic():
+            for name in each_tenant():
+                send(name, key="order-1")
+        return connection.schema_name, histories({"sent": 1})
+
+    use_tenants(site, shared=False, per_tenant=True)
+    assert site.run(scenario) == ["public", [{"sent": 1}] * 2]
+    assert smtp.subjects == list(TENANTS)
 
 
 def test_tenants_that_share_the_app_get_a_workspace_each(site, smtp):

@@ -86,6 +86,21 @@ def test_a_transaction_reads_sends_and_then_writes(site, smtp):
     assert_history(sent=3)
 
 
+@on("default", "wal")
+@pytest.mark.parametrize("named", [False, True], ids=["guessed", "named"])
+def test_a_loop_over_an_open_cursor_sends_beside_another_writer(site, smtp, named):
+    def scenario(named):
+        Group.objects.bulk_create(Group(name=number) for number in range(300))
+        for number, _ in zip(range(10), Group.objects.iterator(chunk_size=1), strict=False):
+            if connection.vendor != "sqlite" or sql("PRAGMA journal_mode") == [("wal",)]:
+                in_threads(lambda _, number=number: Group.objects.create(name=f"New {number}"), 1)
+            send(f"Order {number}", key=f"order-{number}" if named else None)
+
+    site.run(scenario, named, deadline=30)
+    assert smtp.subjects == orders(10)
+    assert_history(sent=10)
+
+
 @on("default", "wal", "immediate", "serializable")
 def test_a_rollback_keeps_a_guessed_key_and_drops_named_mail(site, smtp):
     def scenario():

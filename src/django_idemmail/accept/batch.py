@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
 from uuid import UUID, uuid4
 
@@ -17,7 +17,7 @@ from django_idemmail.accept.fallback import Way
 from django_idemmail.accept.memory import Memory
 from django_idemmail.accept.message import OutgoingMessage
 from django_idemmail.conf import config
-from django_idemmail.database import Database, backlog
+from django_idemmail.database import Database, backlog, pools
 from django_idemmail.database.connection import SecondConnection
 from django_idemmail.delivery import nesting, repeats, reports
 from django_idemmail.delivery.holding import Holder
@@ -51,7 +51,9 @@ class Batch:
         self._db = Database()
         if on_event_loop and self._db.connection.vendor != "sqlite":
             # The requests that hold the pool's connections are frozen until this call returns.
-            self._db = SecondConnection(self._db, like=request.tenants_connection())
+            self._db = SecondConnection(self._db, like=request.connection())
+        elif pools.is_dry(self._db.connection) and not request.owns_this_thread():
+            self._db = SecondConnection(self._db)  # They may be waiting for this very thread.
         self._outside = self._db.outside_transaction()
         self._memory = Memory(self._db)
         self._gathered: list[OutgoingMessage] = []
@@ -174,8 +176,10 @@ class Batch:
             at_risk = may_be_late and not (one.queued or one.naming.named)
             answers[one] = self._memory.holder(one.claim, remember=at_risk)
         if new := [one for one in group if not answers[one]]:
+            needs_a_row = any(one.naming.named or one.queued for one in new)
             try:
-                answers.update(zip(new, self._accept(new), strict=True))
+                with nullcontext() if needs_a_row else self._db.no_second_wait():
+                    answers.update(zip(new, self._accept(new), strict=True))
             except Error as error:
                 answers.update(dict.fromkeys(new, error))
         return answers

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from django.db import InterfaceError, OperationalError, connections, transaction
 
 from django_idemmail.database import isolation, recorder
+from django_idemmail.exceptions import is_interruption
 
 logger = logging.getLogger("django_idemmail")
 
@@ -49,7 +50,7 @@ def add(place: recorder.Place, work: Callable[[], object]) -> None:
 
 
 def flush(*, after_commit: bool = False) -> None:
-    """Write what can be written now. Never raises."""
+    """Write what can be written now. Raises only what interrupts it, and keeps the rest then."""
     if not _state.writes or not _state.flushing.acquire(timeout=2 * recorder.LONGEST_WAIT):
         return
     try:
@@ -67,7 +68,9 @@ def flush(*, after_commit: bool = False) -> None:
             except (OperationalError, InterfaceError):
                 _state.rest_until = time.monotonic() + _RETRY_INTERVAL / 2
                 return
-            except Exception:
+            except Exception as error:
+                if is_interruption(error):
+                    raise
                 logger.exception("%d records of email could not be written.", len(writes))
             with _state.lock:
                 for name in ready:
@@ -100,9 +103,10 @@ def _write_each(writes: list[_Write]) -> None:
         try:
             with transaction.atomic(using=place.caller.alias):
                 work()
-        except (OperationalError, InterfaceError):
-            raise
-        except Exception:  # It would fail every time, and must not take the others with it.
+        except Exception as error:
+            if isinstance(error, OperationalError | InterfaceError) or is_interruption(error):
+                raise
+            # It would fail every time, and must not take the others with it.
             logger.exception("A record of an email could not be written.")
 
 

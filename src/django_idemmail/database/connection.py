@@ -1,8 +1,9 @@
 """The caller's own connection, and the second one for records that outlive its transaction."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ from django.db import Error, OperationalError, connections, router, transaction
 from django.db.models import Model, QuerySet
 
 from django_idemmail import private
-from django_idemmail.database import backlog, errors, isolation, pools, recorder
+from django_idemmail.database import backlog, errors, isolation, pools, recorder, tenants
 from django_idemmail.exceptions import is_interruption
 from django_idemmail.models import Email
 
@@ -26,6 +27,8 @@ class Database:
     def __init__(self, alias: str | None = None) -> None:
         # Reads go to the primary too: a lagging replica would miss a claim.
         self.alias = alias or router.db_for_write(Email)
+        self._unreachable: tuple[float, OperationalError] | None = None
+        self._was_locked = False
 
     @property
     def connection(self) -> Any:
@@ -68,7 +71,8 @@ class Database:
         if not self.in_transaction:
             callback()
         elif self.connection.in_atomic_block:
-            transaction.on_commit(partial(_robustly, callback), using=self.alias)
+            as_now = tenants.using(self.connection, tenants.of(self.connection))
+            transaction.on_commit(partial(_robustly, as_now(callback)), using=self.alias)
 
     def run(self, work: Callable[[], T], *, patience: float = 0) -> T:
         """Do `work`, which must be safe to repeat, with no harm to the caller's transaction.
@@ -83,12 +87,17 @@ class Database:
     def run_eventually(self, work: Callable[[], object], *, patience: float = 0) -> None:
         """Now if the database allows it, or else as soon as it does."""
         try:
-            self.run(work, patience=patience)
+            with self.no_second_wait():
+                self.run(work, patience=patience)
         except OperationalError as error:
             if not self._is_shared:
                 raise
             logger.warning("A record of an email waits for the database: %s", error)
             backlog.add(recorder.Place.of(self.connection, ask=False), work)
+
+    def no_second_wait(self) -> AbstractContextManager[None]:
+        """For work that can be left until later, if SQLite's lock has timed out once already."""
+        return recorder.impatient(self.connection) if self._was_locked else nullcontext()
 
     def _run(self, work: Callable[[], T], *, writes: bool, patience: float = 0) -> T:
         connection = self.connection
@@ -112,10 +121,30 @@ class Database:
                 return work()
 
         try:
+            if connection.connection is None and not patience:
+                self._connect(connection)
             return errors.repeat(connection, at_the_usual_level, patience)
+        except errors.StaleSnapshot:
+            return recorder.call(recorder.Place.of(connection, ask=False), work, undoable=True)
+        except errors.Busy:
+            self._was_locked = True
+            raise
         finally:
             if from_pool:
                 connection.close()
+
+    def _connect(self, connection: Any) -> None:
+        """A failure holds for as long as it took, so that one send waits for one timeout."""
+        began = time.monotonic()
+        if self._unreachable and began < self._unreachable[0]:
+            raise OperationalError(*self._unreachable[1].args)
+        try:
+            connection.ensure_connection()
+        except OperationalError as error:
+            now = time.monotonic()
+            self._unreachable = now + (now - began), error
+            errors.raise_if_locked(error)
+            raise
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -136,6 +165,24 @@ def _in_transaction(connection: Any) -> bool:
     if connection.connection is None:
         return not connection.settings_dict["AUTOCOMMIT"]
     return not connection.autocommit
+
+
+@contextmanager
+def savepoints() -> Iterator[Callable[[], None]]:
+    """One in each `atomic()` that this thread has open. It yields a way to go back to them."""
+    saved: list[Any] = []
+    with suppress(Error), ExitStack() as stack:  # A connection that has gone has nothing to save.
+        for one in connections.all(initialized_only=True):
+            if one.in_atomic_block and _in_transaction(one) and not one.needs_rollback:
+                with suppress(Error):
+                    stack.enter_context(transaction.atomic(using=one.alias))
+                    saved.append(one)
+
+        def undo() -> None:
+            for one in saved:
+                one.set_rollback(True)
+
+        yield undo
 
 
 def _robustly(hook: Callable[[], object]) -> None:

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 from django.db import Error, InterfaceError, OperationalError
 
+from django_idemmail.exceptions import is_interruption
+
 T = TypeVar("T")
 
 # Serialization failures and deadlocks: PostgreSQL's states, then MySQL's and MariaDB's codes.
@@ -17,6 +19,10 @@ _MOST_RACES = 40
 
 class Busy(OperationalError):
     """The database is up, but had no connection or lock for us in time. Nothing was written."""
+
+
+class StaleSnapshot(Busy):
+    """On SQLite, the caller has a cursor open, and another connection has written since."""
 
 
 class Contended(OperationalError):
@@ -42,6 +48,8 @@ def repeat(connection: Any, work: Callable[[], T], patience: float = 0) -> T:
             if _lost_a_race(error) and (races := races + 1) < _MOST_RACES:
                 time.sleep(random.uniform(0, 0.001 * races))
                 continue
+            if _sqlite_error(error) == "SQLITE_BUSY_SNAPSHOT":  # No wait would help.
+                raise StaleSnapshot(*error.args) from error
             # A failed atomic() has opened a new connection by now.
             gone = _drop_if_unusable(connection) or connection.connection is not used
             dropped = dropped or (gone and used is not None)
@@ -53,13 +61,19 @@ def repeat(connection: Any, work: Callable[[], T], patience: float = 0) -> T:
             else:
                 raise_if_locked(error)
                 raise
+        except BaseException as error:
+            if is_interruption(error):  # It may have left the driver in mid-statement.
+                _drop_if_unusable(connection)
+            raise
 
 
 def raise_if_locked(error: Exception) -> None:
-    if getattr(error.__cause__, "sqlite_errorname", "").startswith(
-        ("SQLITE_BUSY", "SQLITE_LOCKED")
-    ):
+    if _sqlite_error(error).startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         raise Busy(*error.args) from error
+
+
+def _sqlite_error(error: Exception) -> str:
+    return getattr(error.__cause__, "sqlite_errorname", "")
 
 
 def _lost_a_race(error: Exception) -> bool:

@@ -16,6 +16,14 @@ def will_lend(connection: Any) -> bool:
     return bool(pool)
 
 
+def is_dry(connection: Any) -> bool:
+    """Whether the next query would have to wait until another thread gives a connection back."""
+    if not (pool := connection.connection is None and getattr(connection, "pool", None)):
+        return False
+    stats = pool.get_stats()
+    return not (pool.closed or stats["pool_available"] or stats["pool_size"] < stats["pool_max"])
+
+
 def _before_fork() -> None:
     while _opened_by_us:
         connection: Any = connections[_opened_by_us.pop()]

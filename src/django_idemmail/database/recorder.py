@@ -61,6 +61,16 @@ def _current_schema(connection: Any) -> str | None:
     return None
 
 
+def _callers_schema(caller: Any) -> str | None:
+    """With autocommit off, asking may begin a transaction, which is then ours to end."""
+    manual = caller.vendor == "postgresql" and not (caller.autocommit or caller.in_atomic_block)
+    begins_one = manual and not caller.connection.info.transaction_status
+    schema = _current_schema(caller)
+    if begins_one:
+        caller.rollback()
+    return schema
+
+
 @dataclass(frozen=True, repr=False)  # No repr: settings hold a password.
 class Place:
     """Where a caller's own rows would land."""
@@ -76,7 +86,7 @@ class Place:
         schema = tenant and f'"{tenant}", public'
         if ask and caller.connection is not None:
             with suppress(Error):
-                schema = _current_schema(caller)
+                schema = _callers_schema(caller)
         settings = {**caller.settings_dict, "AUTOCOMMIT": True}
         # Not from the pool: each caller would hold one connection while it waits for another.
         unwanted = ("pool", "isolation_level", "transaction_mode")
@@ -91,8 +101,13 @@ class Place:
     def may_write(self) -> bool:
         """On SQLite, a write beside the caller's open transaction would break that."""
         caller = self.caller
-        manual = caller.connection is not None and not caller.autocommit
-        return caller.vendor != "sqlite" or not (caller.in_atomic_block or manual)
+        if caller.vendor != "sqlite":
+            return True
+        with suppress(caller.Database.Error):  # Its own thread may close it just now.
+            # With autocommit off, only a write begins a transaction.
+            if (driver := caller.connection) and not caller.autocommit and driver.in_transaction:
+                return False
+        return not caller.in_atomic_block
 
 
 class _Call:
@@ -125,16 +140,23 @@ class _Recorder:
         self.connection: Any = None
         self._default_path: str | None = None
         self._started = False
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
+        self.replaced: _Recorder | None = None
+        """The one before it, whose connection hung."""
+        self.retired = False
+
+    @property
+    def silent_for(self) -> float:
+        return time.monotonic() - current.active_at if (current := self.current) else 0
 
     def start(self) -> None:
-        with self._lock:
+        with self.lock:
             if not self._started:
                 threading.Thread(target=self._serve, name="idemmail-recorder", daemon=True).start()
                 self._started = True
 
     def _serve(self) -> None:
-        while True:
+        while not self.retired:
             try:
                 call = self.calls.get(timeout=_IDLE_LIMIT if self.connection else None)
             except Empty:
@@ -150,6 +172,7 @@ class _Recorder:
             self.current = None
             call.done.set()
             del call  # It may hold a message.
+        self.disconnect()
 
     def disconnect(self) -> None:
         connection, self.connection = self.connection, None
@@ -198,7 +221,9 @@ def start() -> None:
 
 def call(place: Place | None, work: Callable[[], T], *, undoable: bool) -> T:
     """Have `work` done on the second connection. A long write may go on while it gets further."""
-    if (current := _recorder.current) and time.monotonic() - current.active_at > LONGEST_WAIT:
+    if _recorder.silent_for > config().timeout:
+        _replace_recorder()
+    if _recorder.silent_for > LONGEST_WAIT:
         raise Busy(LATE)
     start()
     _recorder.calls.put(call := _Call(place, work, undoable))
@@ -221,6 +246,15 @@ def call(place: Place | None, work: Callable[[], T], *, undoable: bool) -> T:
 
 _recorder = _Recorder()
 _inherited: list[_Recorder] = []
+
+
+def _replace_recorder() -> None:
+    """After a failover, a connection may hang until TCP gives up. Only one is left to do so."""
+    global _recorder
+    with (hung := _recorder).lock:
+        if not (hung.retired or (hung.replaced and hung.replaced.current)):
+            hung.retired, hung.replaced, _recorder = True, None, _Recorder()
+            _recorder.replaced = hung
 
 
 def _before_fork() -> None:

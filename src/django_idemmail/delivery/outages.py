@@ -32,6 +32,14 @@ _COSTLY_PROBE_INTERVALS = (10, 15 * clock.MINUTE)
 _REFRESH_INTERVAL = 1
 ANY = sql.Statement(f"SELECT 1 FROM {Outage._meta.db_table}")
 
+_unwritten: dict[str, Outage] = {}
+"""What this process knows and the database does not yet, as inside a transaction on SQLite."""
+
+
+def _recently_unwritten() -> dict[str, Outage]:
+    known = _unwritten.copy().items()
+    return {name: one for name, one in known if clock.since(one.since) < LONGEST_PROBE_INTERVAL}
+
 
 class Outages:
     """One run's view. One email at a time, in any process, probes a service that is down."""
@@ -54,7 +62,7 @@ class Outages:
         self.skip_refresh()
         if db := self.db:
             with suppress(Error):
-                self._down = db.read(db.rows(Outage).in_bulk)
+                self._down = _recently_unwritten() | db.read(db.rows(Outage).in_bulk)
 
     def skip_refresh(self) -> None:
         """Make do with what is known, for a while."""
@@ -64,7 +72,7 @@ class Outages:
         """Another query has just found no outage."""
         self.skip_refresh()
         if self.db:
-            self._down = {}
+            self._down = _recently_unwritten()
 
     def doubts(self, service: Service) -> bool:
         """Whether only `obstacle()` can tell if it may be asked."""
@@ -139,6 +147,7 @@ class Outages:
         self._probing.discard(name)
         if failure is None:
             if self._down.pop(name, None) and db:
+                _unwritten.pop(name, None)
                 logger.info("The service %r is back; held mail is released.", name)
                 with suppress(Error):  # The next email will find out the same.
                     db.run_eventually(partial(_mark_up, db, name))
@@ -161,10 +170,13 @@ class Outages:
         if db:
             if is_news and not self.attended:  # Whoever waits has the email's own error.
                 logger.error("The service %r is down. %s", name, outage.reason)
-            with suppress(Error):
+            _unwritten[name] = outage
+            try:
                 db.run_eventually(
                     partial(_mark_down, db, outage, probed or self.attended, intervals)
                 )
+            except Error:
+                _unwritten.pop(name, None)
 
     def _win_probe(self, outage: Outage) -> bool:
         name, db = outage.service, self.db
@@ -192,6 +204,7 @@ def _mark_down(db: Database, outage: Outage, probed: bool, intervals: tuple[floa
         wait = min(max(clock.since(known.since), shortest), longest)  # So it doubles each time.
         values = {"probe_at": clock.after(wait), "reason": outage.reason}
         sql.execute(db.connection, sql.update(db.connection, Outage, values, service=outage.pk))
+    _unwritten.pop(outage.pk, None)
 
 
 def _mark_up(db: Database, service: str) -> None:

@@ -1,3 +1,4 @@
+import asyncio
 import threading
 from collections import Counter
 
@@ -47,6 +48,12 @@ async def async_order(request):
     return HttpResponse(receipt(request).send())
 
 
+async def threaded_order(request):
+    await Group.objects.acount()
+    await asyncio.to_thread(meet, request)
+    return HttpResponse(await asyncio.to_thread(receipt(request).send))
+
+
 class Answer(forms.Form):
     answer = forms.CharField()
 
@@ -77,6 +84,7 @@ urlpatterns = [
     path("page", page),
     path("order", order),
     path("async-order", async_order),
+    path("threaded-order", threaded_order),
     path("poll", Poll.as_view()),
     path("password", ChangePassword.as_view()),
     path("", include("django_idemmail.urls")),
