@@ -41,7 +41,7 @@ class News:
             reports.announce(email, "")
         for email, report in self.reports:
             if signal := _SIGNALS.get(report.outcome):
-                signal.send_robust(Email, result=reports.result_of(email), report=report)
+                reports.tell(signal, result=reports.result_of(email), report=report)
 
 
 def lock(db: Database, ids: Collection[UUID]) -> list[Email]:

@@ -58,7 +58,7 @@ def note_replay(
         db.run_eventually(count)
     except Error as error:
         logger.warning("A repeat of email %s could not be counted: %s", holder.email_id, error)
-    signals.email_replayed.send_robust(Email, result=replay_result(key, holder))
+    reports.tell(signals.email_replayed, result=replay_result(key, holder))
 
 
 def announce_lapse(holder: Holder | None) -> None:

@@ -1,8 +1,14 @@
 """Tell logs and signal receivers what became of an email."""
 
 import logging
+from typing import Any
+
+from django.db import Error
+from django.dispatch import Signal
 
 from django_idemmail import signals
+from django_idemmail.database.connection import savepoints
+from django_idemmail.exceptions import is_interruption
 from django_idemmail.models import Email, Status
 from django_idemmail.signals import SendResult
 
@@ -31,4 +37,17 @@ def announce(email: Email, detail: str, *, recorded: bool = True, news: bool = T
         level = logging.ERROR if news else logging.INFO
         logger.log(level, "Email %s is %s; deliver_emails takes over. %s", email.pk, status, detail)
     if (news or status != Status.SENT) and (signal := _SIGNALS.get(status)):
-        signal.send_robust(Email, result=result_of(email, recorded=recorded))
+        tell(signal, result=result_of(email, recorded=recorded))
+
+
+def tell(signal: Signal, **named: Any) -> None:
+    """No receiver's error comes back, or breaks a transaction of the caller's."""
+    if not signal.has_listeners(Email):
+        return
+    with savepoints() as undo:
+        answers = [answer for _, answer in signal.send_robust(Email, **named)]
+        if any(isinstance(answer, Error) for answer in answers):
+            undo()
+    for answer in answers:
+        if isinstance(answer, Exception) and is_interruption(answer):
+            raise answer
