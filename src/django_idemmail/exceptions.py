@@ -1,7 +1,9 @@
 """Everything that this package raises. All of it survives pickling."""
 
 import pickle
+import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Self
@@ -104,7 +106,11 @@ def is_interruption(error: BaseException) -> bool:
     """Whether it was thrown in from outside to stop the work, as by a task's time limit."""
     # Celery's, RQ's and Huey's. Those of Dramatiq and django-q2 are no `Exception`.
     time_limits = ("SoftTimeLimitExceeded", "JobTimeoutException", "TaskTimeout")
-    return not isinstance(error, Exception) or type(error).__name__ in time_limits
+    if not isinstance(error, Exception) or type(error).__name__ in time_limits:
+        return True
+    # A project's own time limit is known by the signal handler that raised it.
+    handlers = {getattr(signal.getsignal(one), "__code__", None) for one in signal.Signals}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def raise_first(errors: Sequence[Exception], *, fail_silently: bool) -> None:

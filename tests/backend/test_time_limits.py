@@ -1,20 +1,26 @@
 """A time limit, or a worker's stop, comes at an awkward moment."""
 
+import signal
 import threading
 import time
 from contextlib import suppress
 
 import pytest
+from django.core.cache.backends.locmem import LocMemCache
+from django.core.mail.backends import locmem
 from django.db import connection as database
-from django.db import transaction
+from django.db import connections, transaction
 
 from django_idemmail.conf import config
+from django_idemmail.database import backlog, recorder
 from django_idemmail.delivery import claims, runner, steps
 from django_idemmail.delivery.queue import Pass
 from django_idemmail.exceptions import DeliveryError
-from django_idemmail.models import IdempotencyKey
+from django_idemmail.models import Email, IdempotencyKey
+from django_idemmail.transports.smtp.transaction import Transaction
 from tests.delivery.support import ALWAYS, Gate, queue_many, statuses
-from tests.support.mail import connection, deliver, message, send, smtp_service
+from tests.support.mail import LOCMEM, connection, deliver, message, send, smtp_service
+from tests.support.processes import wait_until
 
 pytestmark = pytest.mark.django_db
 
@@ -137,3 +143,66 @@ def test_a_time_limit_during_the_claim_frees_the_key(smtp, monkeypatch, stored):
         send(key="k")
     assert (statuses(), IdempotencyKey.objects.count()) == ({"failed": 1}, 0)
     assert (send(key="k").replayed, smtp.subjects) == (False, ["Receipt"])
+
+
+class OutOfTime(Exception):
+    """A project's own, which no list of names could know."""
+
+
+@pytest.fixture
+def alarm():
+    """A function that has a signal's handler raise `OutOfTime`."""
+
+    def handler(*args):
+        raise OutOfTime
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    yield lambda *args, **kwargs: signal.raise_signal(signal.SIGUSR1)
+    signal.signal(signal.SIGUSR1, previous)
+
+
+def test_a_projects_own_time_limit_ends_a_batch(smtp, configure, alarm):
+    configure(KEY_FUNCTION=lambda sent: alarm() if sent.subject == "Digest 0" else None)
+    with pytest.raises(OutOfTime):
+        connection().send_messages(digest(3))
+    assert smtp.received == []
+
+
+def test_a_time_limit_just_before_the_dot_leaves_no_doubt(smtp, monkeypatch, alarm):
+    with monkeypatch.context() as patched:
+        patched.setattr(Transaction, "_hung_up", alarm)
+        with pytest.raises(OutOfTime):
+            send(key="k")
+    assert (smtp.received, statuses()) == ([], {"failed": 1})
+    assert (send(key="k").replayed, smtp.subjects) == (False, ["Receipt"])
+
+
+def test_a_time_limit_is_not_taken_for_a_cache_that_is_down(smtp, configure, monkeypatch, alarm):
+    configure(RATE_LIMIT="10/minute")
+    monkeypatch.setattr(LocMemCache, "add", alarm)
+    with pytest.raises(OutOfTime):
+        send()
+    assert smtp.received == []
+
+
+def test_a_time_limit_while_another_backend_closes(configure, monkeypatch, alarm, smtp):
+    configure(SERVICES=[{"BACKEND": LOCMEM}])
+    monkeypatch.setattr(locmem.EmailBackend, "close", alarm)
+    with pytest.raises(OutOfTime):
+        send(key="k")
+    assert statuses() == {"sent": 1}
+
+
+def test_a_time_limit_keeps_the_records_that_were_waiting(transactional_db, alarm):
+    written = []
+
+    def record():
+        if threading.current_thread() is threading.main_thread():
+            alarm()
+        written.append(None)
+
+    Email.objects.count()
+    backlog.add(recorder.Place.of(connections["default"], ask=False), record)
+    with pytest.raises(OutOfTime):
+        backlog.flush(after_commit=True)
+    wait_until(lambda: written, timeout=15)

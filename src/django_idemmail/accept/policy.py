@@ -6,7 +6,7 @@ import time
 from django.core.cache import caches
 
 from django_idemmail.conf import Rate, config
-from django_idemmail.exceptions import RateLimitExceeded
+from django_idemmail.exceptions import RateLimitExceeded, is_interruption
 
 logger = logging.getLogger("django_idemmail")
 
@@ -27,5 +27,7 @@ def count_in_window(name: str, rate: Rate, amount: int = 1) -> int:
     try:
         return amount if cache.add(key, amount, rate.period + 1) else cache.incr(key, amount) or 0
     except Exception as error:  # Each cache backend has errors of its own.
+        if is_interruption(error):
+            raise
         logger.warning("The rate counter is unavailable: %s", type(error).__name__)
         return 0

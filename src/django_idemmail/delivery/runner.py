@@ -243,9 +243,11 @@ class Runner:
         """Take in a step's result. True if the email is at its point of no return."""
         job = step.job
         if error := step.future.exception():
-            if step.leaving:
+            if step.leaving and step.leaving.may_have_left:
                 job.record(Outcome(Verdict.AMBIGUOUS, error))
             else:
+                if step.leaving:
+                    step.leaving.abandon()
                 job.stop(error)
                 self.outages.withdraw(job.service)
             self._conclude(job)

@@ -193,6 +193,8 @@ class Attempt:
 
     takes_a_follower = False
     """The next email may have a head start behind this one, on the same connection."""
+    may_have_left = True
+    """After an exception in `finish()`, False if that certainly came before the last byte."""
 
     def finish(self, patience: float | None = None) -> Outcome:
         """The point of no return. `patience` is how long the answer may take, if nobody waits."""

@@ -39,6 +39,7 @@ class Transaction(Attempt):
         self._asked, self._unasked = envelope.portion(envelope.recipients)
         self.takes_a_follower = self.connection.has_extn("pipelining")
         self._stride = _COMMANDS_AT_ONCE if self.takes_a_follower else 1
+        self.may_have_left = False
         self.sender_accepted = False
         """Until then, a failure may only mean that the connection had gone stale."""
         self._refused: dict[str, SMTPReply] = {}
@@ -97,6 +98,7 @@ class Transaction(Attempt):
                 self.abandon()
                 return Outcome.of(Fault.PASSING, hang_up)
             self._set_timeout(max(patience or 0, self.timeout * FINAL_REPLY_TIMEOUTS))
+            self.may_have_left = True
             self.connection.send(b".\r\n" + self._next_envelope)
             reply = self._reply()
         except OSError as error:

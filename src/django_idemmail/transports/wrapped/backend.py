@@ -135,6 +135,8 @@ class WrappedBackend(Transport):
         try:
             self.backend.close()
         except Exception as error:
+            if is_interruption(error):
+                raise
             logger.warning("%s could not be closed: %s", type(self.backend), type(error))
 
 

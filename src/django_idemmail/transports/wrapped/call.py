@@ -4,7 +4,7 @@ import logging
 import smtplib
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 from django_idemmail.exceptions import is_interruption
@@ -38,7 +38,8 @@ class Call(Attempt):
             outcome = self.after_error(error)
             if outcome.verdict is Verdict.ACCEPTED:
                 logger.warning("%s raised after sending: %s", type(self.backend), type(error))
-            self._close()  # Its connection may be broken.
+            with suppress(Exception):  # Not even a time limit may turn a clear answer into doubt.
+                self._close()  # Its connection may be broken.
             return outcome
         return self.after_return(count)
 
