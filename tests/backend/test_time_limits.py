@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 import pytest
+from django.contrib.auth.models import Group
 from django.core.cache.backends.locmem import LocMemCache
 from django.core.mail.backends import locmem
 from django.db import connection as database
@@ -206,3 +207,24 @@ def test_a_time_limit_keeps_the_records_that_were_waiting(transactional_db, alar
     with pytest.raises(OutOfTime):
         backlog.flush(after_commit=True)
     wait_until(lambda: written, timeout=15)
+
+
+def test_a_time_limit_while_our_transaction_begins_loses_no_later_write(
+    smtp, transactional_db, monkeypatch, alarm
+):
+    own = connections["default"]
+    step = "_start_transaction_under_autocommit" if own.vendor == "sqlite" else "_set_autocommit"
+    Group.objects.count()
+    begin = getattr(own, step)
+
+    def begin_and_be_interrupted(*args):
+        monkeypatch.undo()
+        begin(*args)
+        alarm()
+
+    monkeypatch.setattr(type(own), step, staticmethod(begin_and_be_interrupted))
+    with pytest.raises(OutOfTime):
+        send(key="k", attachments=[("large.bin", bytes(100_000), "a/b")])
+    Group.objects.create(name="The task's clean-up")
+    own.close()
+    assert (Group.objects.count(), statuses()) == (1, {"failed": 1})

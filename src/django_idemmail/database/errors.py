@@ -1,9 +1,10 @@
 """What a failed write proves, and when it is worth repeating."""
 
 import random
+import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from django.db import Error, InterfaceError, OperationalError
@@ -65,6 +66,24 @@ def repeat(connection: Any, work: Callable[[], T], patience: float = 0) -> T:
             if is_interruption(error):  # It may have left the driver in mid-statement.
                 _drop_if_unusable(connection)
             raise
+
+
+@contextmanager
+def back_in_autocommit(connection: Any) -> Iterator[None]:
+    """A time limit in `atomic()`'s own BEGIN or COMMIT would leave later writes uncommitted."""
+    callers_own = sys.exception()
+    try:
+        yield
+    except BaseException as error:
+        # Django's clean-up may have failed in turn, and hidden it.
+        for cause in (error, error.__context__):
+            if cause and cause is not callers_own and is_interruption(cause):
+                if not _drop_if_unusable(connection):
+                    with suppress(Error):
+                        connection.rollback()
+                        connection.set_autocommit(True)
+                raise cause from cause.__cause__
+        raise
 
 
 def raise_if_locked(error: Exception) -> None:

@@ -1,11 +1,13 @@
 """Isolation levels. At PostgreSQL's SERIALIZABLE, a read of ours could fail anyone's commit."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from operator import itemgetter
 from typing import Any
 
 from django.db import transaction
+
+from django_idemmail.database import errors
 
 USUAL, STRICT = "read committed", "serializable"
 
@@ -46,8 +48,11 @@ def _ask(connection: Any, sql: str) -> str:
 @contextmanager
 def atomic(connection: Any, *, savepoint: bool = True) -> Iterator[None]:
     """A transaction that we begin needs no more than the usual level."""
-    ours = connection.vendor == "postgresql" and connection.get_autocommit()
-    with transaction.atomic(using=connection.alias, savepoint=savepoint):
-        if ours and of_transactions(connection) == STRICT:
+    ours = not connection.in_atomic_block and connection.get_autocommit()
+    with (
+        errors.back_in_autocommit(connection) if ours else nullcontext(),
+        transaction.atomic(using=connection.alias, savepoint=savepoint),
+    ):
+        if ours and connection.vendor == "postgresql" and of_transactions(connection) == STRICT:
             _ask(connection, "SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
         yield

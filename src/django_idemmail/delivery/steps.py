@@ -58,9 +58,11 @@ class Threads:
             if not step.future.set_running_or_notify_cancel():
                 return
             try:
-                step.future.set_result(work())
+                result = work()
             except BaseException as error:
                 step.future.set_exception(error)
+            else:  # A time limit that comes now must not be taken for the work's own error.
+                step.future.set_result(result)
             self.done.put(step)
 
         if self.serve(step.job) and self._count < in_flight:
