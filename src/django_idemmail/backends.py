@@ -1,23 +1,17 @@
-import asyncio
-import contextvars
 import inspect
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from contextlib import nullcontext, suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from django.core.mail import EmailMessage
 from django.core.mail.backends.base import BaseEmailBackend
-from django.db import DEFAULT_DB_ALIAS, connections
 from django.views.decorators.debug import sensitive_variables
 
-from django_idemmail import private, request
+from django_idemmail import private
 from django_idemmail.conf import config
 from django_idemmail.delivery.services import Route, current_route, delivery_mode
 from django_idemmail.exceptions import raise_first
-
-T = TypeVar("T")
 
 _OWN_ATTRIBUTES = ("alias", "fail_silently")
 
@@ -123,13 +117,14 @@ class EmailBackend(BaseEmailBackend):
     @sensitive_variables()
     def send_messages(self, email_messages: Iterable[EmailMessage]) -> int:
         # A backend may be built before the app registry is ready, so models are imported late.
+        from django_idemmail.accept import event_loop
         from django_idemmail.accept.batch import Batch
         from django_idemmail.accept.error_mail import called_by_error_handler
 
         messages = list(email_messages or ())
         if not messages:
             return 0
-        on_event_loop, from_error_handler = _in_event_loop(), called_by_error_handler()
+        on_event_loop, from_error_handler = event_loop.is_running(), called_by_error_handler()
 
         @sensitive_variables()
         def send() -> Batch:
@@ -140,29 +135,6 @@ class EmailBackend(BaseEmailBackend):
             return batch
 
         with self._lock if self._open_backend else nullcontext():
-            batch = _off_the_event_loop(send) if on_event_loop else send()
+            batch = event_loop.call_elsewhere(send) if on_event_loop else send()
         raise_first(batch.errors, fail_silently=self.fail_silently)
         return batch.sent
-
-
-def _in_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
-
-
-def _off_the_event_loop(send: Callable[[], T]) -> T:
-    """Django refuses SQL on an event loop's thread. The call blocks, as Django's backend does."""
-    from django_idemmail.database import tenants
-
-    def send_and_disconnect() -> T:
-        try:
-            with tenants.using(connections[DEFAULT_DB_ALIAS], tenants.of(request.connection())):
-                return send()
-        finally:
-            connections.close_all()
-
-    with ThreadPoolExecutor(1, "idemmail") as thread:
-        return thread.submit(contextvars.copy_context().run, send_and_disconnect).result()
