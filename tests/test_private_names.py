@@ -13,6 +13,7 @@ from django.core.mail import EmailMultiAlternatives
 from django.core.mail.backends import base, smtp
 from django.db import connection, transaction
 from django.db.models.signals import post_save
+from django.dispatch import Signal
 
 import django_idemmail
 from django_idemmail import private
@@ -116,3 +117,17 @@ def test_the_steps_of_djangos_smtp_backend():
     source = inspect.getsource(smtp.EmailBackend)
     steps = private.SMTP_STEPS if django.VERSION >= (6, 0) else private.SMTP_STEPS[:1]
     assert [name for name in steps if f"self.{name}(" not in source] == []
+
+
+def test_a_signals_receivers_can_be_called_one_by_one():
+    async def coroutine(**kwargs):
+        return "second"
+
+    def plain(**kwargs):
+        return "first"
+
+    signal = Signal()
+    signal.connect(coroutine)
+    signal.connect(plain)
+    signal.connect(lambda **kwargs: "another sender's", sender=int, weak=False)
+    assert [receiver() for receiver in private.receivers(signal, str)] == ["first", "second"]

@@ -1,5 +1,6 @@
 """Everything that this package raises. All of it survives pickling."""
 
+import inspect
 import pickle
 import signal
 import sys
@@ -109,8 +110,9 @@ def is_interruption(error: BaseException) -> bool:
     if not isinstance(error, Exception) or type(error).__name__ in time_limits:
         return True
     # A project's own time limit is known by the signal handler that raised it.
-    handlers = {getattr(signal.getsignal(one), "__code__", None) for one in signal.Signals}
-    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+    handlers = filter(callable, map(signal.getsignal, signal.Signals))
+    codes = {getattr(inspect.unwrap(handler), "__code__", None) for handler in handlers}
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def raise_first(errors: Sequence[Exception], *, fail_silently: bool) -> None:

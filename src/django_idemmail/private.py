@@ -5,7 +5,7 @@
 
 from typing import Any
 
-from asgiref.sync import SyncToAsync
+from asgiref.sync import SyncToAsync, async_to_sync
 from django.core.mail import EmailMultiAlternatives
 
 IGNORED_OPTIONS = "_ignore_unknown_kwargs"
@@ -32,6 +32,12 @@ def commit_hooks(connection: Any) -> int:
 def put_last_commit_hook_first(connection: Any) -> None:
     """Once a hook has raised, Django drops those behind it."""
     connection.run_on_commit.insert(0, connection.run_on_commit.pop())
+
+
+def receivers(signal: Any, sender: Any) -> list[Any]:
+    """In the order in which `send()` calls them, each as a plain function."""
+    plain, coroutines = signal._live_receivers(sender)
+    return [*plain, *map(async_to_sync, coroutines)]
 
 
 def half_open_connection(smtp_backend: Any) -> Any:

@@ -1,12 +1,14 @@
 """A signal's receiver cannot harm the send, or the caller's transaction."""
 
+import signal as os_signal
+
 import pytest
 from celery.exceptions import SoftTimeLimitExceeded
 from django.contrib.auth.models import Group
 from django.db import transaction
 
 from django_idemmail import signals
-from tests.host.support import assert_history, sql
+from tests.host.support import assert_history, only, sql
 from tests.support.mail import message, send
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -47,7 +49,7 @@ def test_a_database_error_leaves_the_callers_transaction_whole(
             message(to=["nobody@example.com"]).send()
         Group.objects.create(name="Ours too")
     assert Group.objects.count() == 2
-    assert f"Error calling {receiver.__name__}" in caplog.text
+    assert receiver.__name__ in caplog.text
     assert_history(sent=1, failed=1)
 
 
@@ -59,6 +61,46 @@ def test_a_receivers_writes_are_part_of_the_callers_transaction(smtp, connect, r
         transaction.set_rollback(rolls_back)
     assert Group.objects.exists() is not rolls_back
     assert_history(sent=1)
+
+
+def test_one_receivers_error_undoes_nothing_of_anothers(smtp, connect):
+    connect(signals.email_sent, lambda result, **kwargs: result.key == "k" or send("Copy", key="k"))
+    connect(signals.email_sent, breaks_a_constraint)
+    with transaction.atomic():
+        Group.objects.create(name="Ours")
+        send()
+    assert (smtp.subjects, Group.objects.count()) == (["Receipt", "Copy"], 1)
+
+
+@only("postgresql", "mysql")
+def test_a_database_error_with_autocommit_off(smtp, connect):
+    connect(signals.email_sent, breaks_a_constraint)
+    transaction.set_autocommit(False)
+    try:
+        Group.objects.create(name="Ours")
+        send()
+    finally:
+        transaction.commit()
+        transaction.set_autocommit(True)
+    assert Group.objects.count() == 1
+
+
+def test_a_receiver_may_be_a_coroutine(smtp, connect):
+    async def receiver(signal, sender, result):
+        await Group.objects.acreate(name=result.key)
+
+    connect(signals.email_sent, receiver)
+    send(key="k")
+    assert Group.objects.get().name == "k"
+
+
+def test_an_error_is_no_time_limit_for_sharing_a_decorator_with_a_handler(smtp, connect):
+    connect(signals.email_sent, transaction.atomic(lambda **kwargs: 1 / 0))
+    previous = os_signal.signal(os_signal.SIGUSR1, transaction.atomic(lambda *args: None))
+    try:
+        assert send().status == "sent"
+    finally:
+        os_signal.signal(os_signal.SIGUSR1, previous)
 
 
 def test_a_time_limit_in_a_receiver_reaches_the_task(smtp, connect):

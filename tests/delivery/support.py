@@ -37,7 +37,7 @@ def scheduled(seconds):
     outgoing = Outgoing(capture(message()), route_for())
     outgoing.queue(clock.after(seconds))
     assert intake.accept(Database(), [outgoing]) == [None]
-    handoff.start([outgoing.email])
+    handoff.start(Database(), [outgoing.email])
     return outgoing.email
 
 

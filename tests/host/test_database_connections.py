@@ -23,6 +23,7 @@ from tests.host.support import (
     pause,
     paused,
     result,
+    sql,
 )
 from tests.support import mail
 from tests.support.mail import message, send
@@ -154,6 +155,23 @@ def test_views_that_hold_the_whole_pool_send_from_other_threads(site, smtp, kind
     assert get_all(urls, at_once=4) == {200: 4}
     assert sorted(smtp.subjects) == orders(4)
     assert_history(sent=4)
+
+
+@on("pool")
+def test_threads_wait_their_turn_at_a_busy_pool_where_there_is_no_second_connection(site, smtp):
+    def scenario():
+        def work(thread):
+            for number in range(thread * 5, thread * 5 + 5):
+                sql("SELECT pg_sleep(0.02)")
+                connection.close()
+                send(f"Order {number}", key=f"order-{number}")
+
+        in_threads(work, 8)
+
+    site.use_role(4)
+    site.run(scenario)
+    assert sorted(smtp.subjects) == orders(40)
+    assert_history(sent=40)
 
 
 class HangingProxy(Proxy):

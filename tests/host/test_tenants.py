@@ -8,6 +8,7 @@ from django.apps import apps
 from django.conf import settings
 from django.core.management import call_command
 from django.db import connection, transaction
+from django.db.backends.signals import connection_created
 from django.http import HttpResponse
 from django.test import Client, override_settings
 from django.urls import path
@@ -146,6 +147,22 @@ def test_mail_that_waits_for_the_commit_stays_with_its_tenant(site, smtp):
     use_tenants(site, shared=False, per_tenant=True)
     assert site.run(scenario) == ["public", [{"sent": 1}] * 2]
     assert smtp.subjects == list(TENANTS)
+
+
+def test_tenants_share_one_second_connection(site, smtp):
+    def scenario():
+        create_tenants()
+        opened = []
+        connection.ensure_connection()
+        connection_created.connect(lambda **kwargs: opened.append(None), weak=False)
+        for number in range(5):
+            for _ in each_tenant():
+                with transaction.atomic():
+                    send(f"Order {number}")
+        return len(opened), histories({"sent": 5})
+
+    use_tenants(site, shared=False, per_tenant=True)
+    assert site.run(scenario) == [1, [{"sent": 5}] * 2]
 
 
 def test_tenants_that_share_the_app_get_a_workspace_each(site, smtp):

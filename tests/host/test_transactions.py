@@ -1,12 +1,14 @@
 """No send ends the caller's transaction, breaks it or deadlocks with it."""
 
 import resource
+import threading
 import time
 
 import pytest
 from django.contrib.auth.models import Group
 from django.db import connection, transaction
 
+from django_idemmail.database import backlog
 from django_idemmail.models import Email, IdempotencyKey, Workspace
 from tests.host.support import (
     ISOLATIONS,
@@ -15,6 +17,7 @@ from tests.host.support import (
     history,
     in_threads,
     on,
+    only,
     orders,
     sql,
 )
@@ -99,6 +102,36 @@ def test_a_loop_over_an_open_cursor_sends_beside_another_writer(site, smtp, name
     site.run(scenario, named, deadline=30)
     assert smtp.subjects == orders(10)
     assert_history(sent=10)
+
+
+@on("wal")
+def test_a_loop_over_an_open_cursor_waits_for_another_writer(site, smtp):
+    def scenario():
+        def write_slowly(_):
+            with transaction.atomic():
+                Group.objects.create(name="Theirs")
+                locked.set()
+                time.sleep(0.5)
+
+        Group.objects.bulk_create(Group(name=number) for number in range(300))
+        locked = threading.Event()
+        for _ in Group.objects.iterator(chunk_size=1):
+            threading.Thread(target=in_threads, args=[write_slowly, 1]).start()
+            locked.wait()
+            return send(key="k").status
+
+    assert (site.run(scenario), Group.objects.count()) == ("sent", 301)
+
+
+@only("sqlite")
+def test_a_record_that_has_no_table_does_not_hold_up_the_exit(site, smtp):
+    def scenario():
+        with transaction.atomic():
+            send()
+        return len(backlog._state.writes)
+
+    site.use_empty_database()
+    assert (site.run(scenario), smtp.subjects) == (0, ["Receipt"])
 
 
 @on("default", "wal", "immediate", "serializable")

@@ -18,7 +18,7 @@ from django_idemmail.accept.memory import Memory
 from django_idemmail.accept.message import OutgoingMessage
 from django_idemmail.conf import config
 from django_idemmail.database import Database, backlog, pools
-from django_idemmail.database.connection import SecondConnection
+from django_idemmail.database.connection import BesideThePool, SecondConnection
 from django_idemmail.delivery import nesting, repeats, reports
 from django_idemmail.delivery.holding import Holder
 from django_idemmail.delivery.job import Job
@@ -52,8 +52,10 @@ class Batch:
         if on_event_loop and self._db.connection.vendor != "sqlite":
             # The requests that hold the pool's connections are frozen until this call returns.
             self._db = SecondConnection(self._db, like=request.connection())
-        elif pools.is_dry(self._db.connection) and not request.owns_this_thread():
-            self._db = SecondConnection(self._db)  # They may be waiting for this very thread.
+        elif pools.is_dry(self._db.connection) and not (
+            self._db.in_transaction or request.owns_this_thread()
+        ):
+            self._db = BesideThePool(self._db)
         self._outside = self._db.outside_transaction()
         self._memory = Memory(self._db)
         self._gathered: list[OutgoingMessage] = []

@@ -89,14 +89,14 @@ class Handover:
     def _start(self) -> None:
         db = self._db
         ours = [(email, receipt) for email, receipt in self._queued if self._claim(email, receipt)]
-        held_back = handoff.start([email for email, _ in ours])
+        held_back = handoff.start(db, [email for email, _ in ours])
         for email, receipt in ours:
             receipt.report(held_back.get(email.pk) or reports.result_of(email))
         if self._neglected and not isinstance(db, SecondConnection):
             # A retry takes over what a process set out to deliver, and has not tried so far.
             untried = db.rows(Email).filter(pk__in=self._neglected, attempts=0).exclude(service="")
             with suppress(Error):
-                handoff.nudge(db.read(lambda: list(untried.values_list("pk", flat=True))))
+                handoff.nudge(db, db.read(lambda: list(untried.values_list("pk", flat=True))))
 
     def _claim(self, email: Email, receipt: Receipt) -> bool:
         if len(self._queued) == 1 and handoff.claims_keys_of(email):

@@ -28,7 +28,7 @@ def send_now(ids: Sequence[UUID]) -> None:
     """With inline delivery, send as many as there is time for. The rest stay queued."""
     deadline = time.monotonic() + SENDING_TIME
     for start in range(0, len(ids), _AT_A_TIME):
-        handoff.nudge(ids[start : start + _AT_A_TIME])
+        handoff.nudge(Database(), ids[start : start + _AT_A_TIME])
         if time.monotonic() >= deadline:
             return
 

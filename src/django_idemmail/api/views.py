@@ -166,7 +166,7 @@ class ProtocolViewSet(ViewSet):
     def take(self, items: Sequence[Item], *, forwarding: bool = False) -> None:
         self.allowance = Allowance(self.caller.workspace, forwarding=forwarding)
         if accepted := Sender(self.db, self.protocol, self.composer, self.allowance).send(items):
-            self.afterwards = lambda: handoff.start(accepted)
+            self.afterwards = lambda: handoff.start(self.db, accepted)
 
     @staticmethod
     def answer_to(item: Item, *, first: int, replay: int) -> Answer:

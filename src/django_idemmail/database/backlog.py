@@ -9,9 +9,9 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from django.db import InterfaceError, OperationalError, connections, transaction
+from django.db import connections, transaction
 
-from django_idemmail.database import isolation, recorder
+from django_idemmail.database import errors, isolation, recorder, sqlite
 from django_idemmail.exceptions import is_interruption
 
 logger = logging.getLogger("django_idemmail")
@@ -58,19 +58,19 @@ def flush(*, after_commit: bool = False) -> None:
             writes = list(ready.values())
             try:
                 if own := _idle_connection_to(writes[0].place, after_commit):
-                    with recorder.impatient(own), isolation.atomic(own):
-                        recorder.take_write_lock(own)
+                    with sqlite.impatient(own), isolation.atomic(own):
+                        sqlite.take_write_lock(own)
                         _write_each(writes)
                 elif time.monotonic() < _state.rest_until:
                     return
                 else:
                     recorder.call(writes[0].place, partial(_write_each, writes), undoable=True)
-            except (OperationalError, InterfaceError):
-                _state.rest_until = time.monotonic() + _RETRY_INTERVAL / 2
-                return
             except Exception as error:
                 if is_interruption(error):
                     raise
+                if errors.may_pass(error):
+                    _state.rest_until = time.monotonic() + _RETRY_INTERVAL / 2
+                    return
                 logger.exception("%d records of email could not be written.", len(writes))
             with _state.lock:
                 for name in ready:
@@ -104,7 +104,7 @@ def _write_each(writes: list[_Write]) -> None:
             with transaction.atomic(using=place.caller.alias):
                 work()
         except Exception as error:
-            if isinstance(error, OperationalError | InterfaceError) or is_interruption(error):
+            if errors.may_pass(error) or is_interruption(error):
                 raise
             # It would fail every time, and must not take the others with it.
             logger.exception("A record of an email could not be written.")

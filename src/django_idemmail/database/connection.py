@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -11,7 +11,16 @@ from django.db import Error, OperationalError, connections, router, transaction
 from django.db.models import Model, QuerySet
 
 from django_idemmail import private
-from django_idemmail.database import backlog, errors, isolation, pools, recorder, tenants
+from django_idemmail.database import (
+    backlog,
+    errors,
+    isolation,
+    pools,
+    recorder,
+    sqlite,
+    tenants,
+    transactions,
+)
 from django_idemmail.exceptions import is_interruption
 from django_idemmail.models import Email
 
@@ -38,7 +47,7 @@ class Database:
     @property
     def in_transaction(self) -> bool:
         """Whether the caller has one open. The one around a test case does not count."""
-        return _in_transaction(self.connection)
+        return transactions.is_open(self.connection)
 
     @property
     def isolation(self) -> str:
@@ -97,15 +106,15 @@ class Database:
 
     def no_second_wait(self) -> AbstractContextManager[None]:
         """For work that can be left until later, if SQLite's lock has timed out once already."""
-        return recorder.impatient(self.connection) if self._was_locked else nullcontext()
+        return sqlite.impatient(self.connection) if self._was_locked else nullcontext()
 
     def _run(self, work: Callable[[], T], *, writes: bool, patience: float = 0) -> T:
         connection = self.connection
-        if connection.in_atomic_block or _in_transaction(connection):
+        if connection.in_atomic_block or transactions.is_open(connection):
             connection.validate_no_broken_transaction()
             try:
                 if writes:
-                    recorder.take_write_lock(connection)
+                    sqlite.take_write_lock(connection)
                 with self.atomic():
                     return work()
             except OperationalError as error:
@@ -120,13 +129,19 @@ class Database:
             with self.atomic():
                 return work()
 
+        began = time.monotonic()
         try:
             if connection.connection is None and not patience:
                 self._connect(connection)
             return errors.repeat(connection, at_the_usual_level, patience)
-        except errors.StaleSnapshot:
-            return recorder.call(recorder.Place.of(connection, ask=False), work, undoable=True)
         except errors.Busy:
+            # Beside a cursor that the caller has open, SQLite refuses a write without waiting.
+            wait = sqlite.wait_in_wal_mode(connection)
+            while wait and time.monotonic() < began + max(wait, patience):
+                with suppress(errors.Busy):
+                    place = recorder.Place.of(connection, ask=False)
+                    return recorder.call(place, work, undoable=True)
+                time.sleep(0.01)
             self._was_locked = True
             raise
         finally:
@@ -147,6 +162,23 @@ class Database:
             raise
 
     @contextmanager
+    def apart_from_transaction(self) -> Iterator[None]:
+        """For a worker, whose records a rollback must not undo: it would send the mail again."""
+        callers = self.connection
+        if not (self.in_transaction and self._is_shared):
+            yield
+            return
+        own = type(callers)({**callers.settings_dict, "AUTOCOMMIT": True}, self.alias)
+        connections[self.alias] = own
+        try:
+            with tenants.using(own, tenants.of(callers)):
+                yield
+        finally:
+            connections[self.alias] = callers
+            with suppress(Error):
+                own.close()
+
+    @contextmanager
     def borrowed(self) -> Iterator[None]:
         """Close the connection afterwards, if the block had to open it."""
         connection = self.connection
@@ -157,32 +189,6 @@ class Database:
             if was_closed and not self.in_transaction:
                 with suppress(Error):
                     connection.close()
-
-
-def _in_transaction(connection: Any) -> bool:
-    if connection.in_atomic_block:
-        return not all(private.atomic_blocks(connection))
-    if connection.connection is None:
-        return not connection.settings_dict["AUTOCOMMIT"]
-    return not connection.autocommit
-
-
-@contextmanager
-def savepoints() -> Iterator[Callable[[], None]]:
-    """One in each `atomic()` that this thread has open. It yields a way to go back to them."""
-    saved: list[Any] = []
-    with suppress(Error), ExitStack() as stack:  # A connection that has gone has nothing to save.
-        for one in connections.all(initialized_only=True):
-            if one.in_atomic_block and _in_transaction(one) and not one.needs_rollback:
-                with suppress(Error):
-                    stack.enter_context(transaction.atomic(using=one.alias))
-                    saved.append(one)
-
-        def undo() -> None:
-            for one in saved:
-                one.set_rollback(True)
-
-        yield undo
 
 
 def _robustly(hook: Callable[[], object]) -> None:
@@ -234,3 +240,13 @@ class SecondConnection(Database):
         except errors.Busy:
             self._late = True
             raise
+
+
+class BesideThePool(SecondConnection):
+    """For a thread that finds the pool empty: those who hold it may be waiting for this thread."""
+
+    def _run(self, work: Callable[[], T], *, writes: bool, patience: float = 0) -> T:
+        try:
+            return super()._run(work, writes=writes, patience=patience)
+        except errors.Busy:  # Or they are merely many, and its turn will come.
+            return self.caller.run(work, patience=patience)

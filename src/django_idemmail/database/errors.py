@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from django.db import Error, InterfaceError, OperationalError
 
+from django_idemmail.database import sqlite
 from django_idemmail.exceptions import is_interruption
 
 T = TypeVar("T")
@@ -20,10 +21,6 @@ _MOST_RACES = 40
 
 class Busy(OperationalError):
     """The database is up, but had no connection or lock for us in time. Nothing was written."""
-
-
-class StaleSnapshot(Busy):
-    """On SQLite, the caller has a cursor open, and another connection has written since."""
 
 
 class Contended(OperationalError):
@@ -49,8 +46,8 @@ def repeat(connection: Any, work: Callable[[], T], patience: float = 0) -> T:
             if _lost_a_race(error) and (races := races + 1) < _MOST_RACES:
                 time.sleep(random.uniform(0, 0.001 * races))
                 continue
-            if _sqlite_error(error) == "SQLITE_BUSY_SNAPSHOT":  # No wait would help.
-                raise StaleSnapshot(*error.args) from error
+            if sqlite.error_name(error) == "SQLITE_BUSY_SNAPSHOT":  # No wait would help.
+                raise Busy(*error.args) from error
             # A failed atomic() has opened a new connection by now.
             gone = _drop_if_unusable(connection) or connection.connection is not used
             dropped = dropped or (gone and used is not None)
@@ -86,13 +83,15 @@ def back_in_autocommit(connection: Any) -> Iterator[None]:
         raise
 
 
+def may_pass(error: BaseException) -> bool:
+    """Whether the same work could succeed later. SQLite reports a missing table alike."""
+    passing = isinstance(error, OperationalError | InterfaceError)
+    return passing and sqlite.error_name(error) != "SQLITE_ERROR"
+
+
 def raise_if_locked(error: Exception) -> None:
-    if _sqlite_error(error).startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+    if sqlite.error_name(error).startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         raise Busy(*error.args) from error
-
-
-def _sqlite_error(error: Exception) -> str:
-    return getattr(error.__cause__, "sqlite_errorname", "")
 
 
 def _lost_a_race(error: Exception) -> bool:

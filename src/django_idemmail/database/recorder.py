@@ -7,49 +7,24 @@ caller knows that nothing was written. What must be written all the same goes to
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
-from django.db import Error, InterfaceError, OperationalError, connections
+from django.db import Error, connections
 
 from django_idemmail.conf import config
-from django_idemmail.database import isolation
-from django_idemmail.database.errors import AnswerLost, Busy, repeat
-from django_idemmail.models import Email
+from django_idemmail.database import isolation, sqlite
+from django_idemmail.database.errors import AnswerLost, Busy, may_pass, repeat
+from django_idemmail.database.transactions import is_manual_on_postgresql
 
 T = TypeVar("T")
 
 LONGEST_WAIT = 1
 LATE = "No second database connection was free within a second."
 _IDLE_LIMIT = 1.5
-# While a writer waits for SQLite's readers, it makes their own writes fail.
-_SQLITE_TIMEOUT = 0.05
-
-
-def take_write_lock(connection: Any) -> None:
-    # SQLite fails a transaction that reads and then writes beside another writer. And with
-    # autocommit off, only a write begins one: a savepoint that came first would commit itself.
-    if connection.vendor == "sqlite":
-        with connection.cursor() as cursor:
-            cursor.execute(f"DELETE FROM {Email._meta.db_table} WHERE 0")
-
-
-@contextmanager
-def impatient(connection: Any) -> Iterator[None]:
-    """For a while, the caller's connection waits as briefly for SQLite as the second one does."""
-    if connection.vendor != "sqlite":
-        yield
-        return
-    with connection.cursor() as cursor:
-        [(usual,)] = cursor.execute("PRAGMA busy_timeout").fetchall()
-        cursor.execute(f"PRAGMA busy_timeout = {_SQLITE_TIMEOUT * 1000:.0f}").fetchall()
-        try:
-            yield
-        finally:
-            cursor.execute(f"PRAGMA busy_timeout = {usual}").fetchall()
 
 
 def _current_schema(connection: Any) -> str | None:
@@ -63,8 +38,7 @@ def _current_schema(connection: Any) -> str | None:
 
 def _callers_schema(caller: Any) -> str | None:
     """With autocommit off, asking may begin a transaction, which is then ours to end."""
-    manual = caller.vendor == "postgresql" and not (caller.autocommit or caller.in_atomic_block)
-    begins_one = manual and not caller.connection.info.transaction_status
+    begins_one = is_manual_on_postgresql(caller) and not caller.connection.info.transaction_status
     schema = _current_schema(caller)
     if begins_one:
         caller.rollback()
@@ -88,11 +62,12 @@ class Place:
             with suppress(Error):
                 schema = _callers_schema(caller)
         settings = {**caller.settings_dict, "AUTOCOMMIT": True}
+        settings.pop("SCHEMA", None)  # Where django-tenants notes the tenant of the moment.
         # Not from the pool: each caller would hold one connection while it waits for another.
         unwanted = ("pool", "isolation_level", "transaction_mode")
         settings["OPTIONS"] = {k: v for k, v in settings["OPTIONS"].items() if k not in unwanted}
         if caller.vendor == "sqlite":
-            settings["OPTIONS"]["timeout"] = _SQLITE_TIMEOUT
+            settings["OPTIONS"]["timeout"] = sqlite.BRIEF_WAIT
         elif caller.vendor == "mysql" and schema:
             settings["NAME"], schema = schema, None
         return cls(caller, settings, schema)
@@ -138,6 +113,7 @@ class _Recorder:
         self.calls: SimpleQueue[_Call] = SimpleQueue()
         self.current: _Call | None = None
         self.connection: Any = None
+        self._settings: dict[str, Any] = {}
         self._default_path: str | None = None
         self._started = False
         self.lock = threading.Lock()
@@ -182,10 +158,10 @@ class _Recorder:
 
     def _perform(self, call: _Call, place: Place) -> Any:
         alias = place.caller.alias
-        if not self.connection or self.connection.settings_dict != place.settings:
+        if not self.connection or self._settings != place.settings:
             self.disconnect()
             self.connection = type(place.caller)(dict(place.settings), alias)
-            self._default_path = None
+            self._settings, self._default_path = place.settings, None
         connection = connections[alias] = self.connection
 
         def in_callers_schema(execute: Any, sql: str, *rest: Any) -> Any:
@@ -206,7 +182,7 @@ class _Recorder:
             if usual and not call.undoable and place.search_path in (None, self._default_path):
                 return call.work()
             with isolation.atomic(connection):
-                take_write_lock(connection)
+                sqlite.take_write_lock(connection)
                 result = call.work()
                 call.commit()
                 return result
@@ -237,7 +213,7 @@ def call(place: Place | None, work: Callable[[], T], *, undoable: bool) -> T:
         raise Busy(LATE)
     if not call.done.wait(config().timeout):
         raise AnswerLost("The database has not confirmed a commit.")
-    if isinstance(call.error, OperationalError | InterfaceError) and not call.committing:
+    if call.error and may_pass(call.error) and not call.committing:
         raise Busy(*call.error.args) from call.error
     if call.error:
         raise call.error

@@ -73,7 +73,7 @@ def hand_off(db: Database, email: Email, *, later: bool) -> None:
     """With `later`, inline delivery is left to the caller or to `deliver_emails`."""
     if not (later and delivery_mode() in handoff.IN_PROCESS):
         queued = db.rows(Email).defer("content").get(pk=email.pk)
-        db.after_commit(lambda: handoff.start([queued]))
+        db.after_commit(lambda: handoff.start(db, [queued]))
 
 
 def resend(email: Email, by: str, *, later: bool = False) -> bool:
@@ -164,7 +164,7 @@ def reschedule(email: Email, when: datetime) -> bool:
     db = Database()
     times: dict[str, Any] = dict.fromkeys(("scheduled_at", "due_at", "queued_at"), when)
     if moved := move(db, email, Transition.RESCHEDULE, token=None, **times):
-        db.after_commit(lambda: handoff.start([email]))
+        db.after_commit(lambda: handoff.start(db, [email]))
     return moved
 
 

@@ -12,7 +12,7 @@ from uuid import UUID
 
 from django_idemmail import clock, signals
 from django_idemmail.conf import config
-from django_idemmail.database import Database, recorder, sql
+from django_idemmail.database import Database, sql, sqlite
 from django_idemmail.delivery import doubt, reports, suppression
 from django_idemmail.delivery.states import State
 from django_idemmail.delivery.transitions import Transition, alike, move
@@ -47,7 +47,7 @@ class News:
 def lock(db: Database, ids: Collection[UUID]) -> list[Email]:
     """In a transaction. In one order, so that two webhooks cannot deadlock."""
     emails = db.rows(Email).filter(pk__in=ids).defer("content").order_by("pk")
-    recorder.take_write_lock(db.connection)
+    sqlite.take_write_lock(db.connection)
     return list(emails.select_for_update())
 
 

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from datetime import datetime
 from functools import cache, partial
 from importlib import import_module
+from itertools import groupby
+from operator import itemgetter
 from types import ModuleType
 from uuid import UUID
 
@@ -35,7 +37,7 @@ def claims_keys_of(email: Email) -> bool:
     return delivery_mode() == "inline" and email.status == Status.QUEUED
 
 
-def start(emails: Sequence[Email]) -> dict[UUID, SendResult]:
+def start(db: Database, emails: Sequence[Email]) -> dict[UUID, SendResult]:
     """Return what became of those whose keys turned out to be taken."""
     mode = delivery_mode()
     ready = [email for email in emails if email.status == Status.QUEUED]
@@ -44,24 +46,25 @@ def start(emails: Sequence[Email]) -> dict[UUID, SendResult]:
         if mode not in IN_PROCESS:
             _enqueue((email.pk, -clock.since(email.due_at)) for email in emails if email.due_at)
         elif ready and mode == "background":
-            request.after_response(_deliver_in_background, ready)
+            request.after_response(_deliver_in_background, [(db.alias, email) for email in ready])
         elif ready:
-            held_back = (at_once := Pass(attended=True)).held_back  # Kept if the pass raises.
+            held_back = (at_once := Pass(db.alias, attended=True)).held_back  # Kept if it raises.
             at_once.deliver_owned(ready)
     return held_back
 
 
-def _deliver_in_background(emails: list[Email]) -> None:
-    # Django has closed the request's connection by now, and does not come back for another.
-    with _left_to_the_sweeper(), Database().borrowed():
-        Pass(attended=True).deliver_owned(emails)
+def _deliver_in_background(emails: list[tuple[str, Email]]) -> None:
+    for alias, group in groupby(emails, itemgetter(0)):
+        # Django has closed the request's connection by now, and does not come back for another.
+        with _left_to_the_sweeper(), Database(alias).borrowed():
+            Pass(alias, attended=True).deliver_owned([email for _, email in group])
 
 
-def nudge(ids: Sequence[UUID]) -> None:
+def nudge(db: Database, ids: Sequence[UUID]) -> None:
     """Where this process delivers, send those of these emails that are due."""
     if ids and delivery_mode() in IN_PROCESS:
         with _left_to_the_sweeper():
-            Pass(attended=True).deliver_due(only=ids)
+            Pass(db.alias, attended=True).deliver_due(only=ids)
 
 
 @contextmanager
@@ -77,7 +80,11 @@ def _left_to_the_sweeper() -> Iterator[None]:
 
 def run(ids: Sequence[str]) -> None:
     """An engine's task. The rows say what is left to do, so it may come early, late or twice."""
-    db = Database()
+    with (db := Database()).apart_from_transaction():
+        _run(db, ids)
+
+
+def _run(db: Database, ids: Sequence[str]) -> None:
     own = db.rows(Email).filter(pk__in=ids)
     attempts = db.read(lambda: dict(own.values_list("pk", "attempts")))
     were_down = _probe_times(db)

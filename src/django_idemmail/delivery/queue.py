@@ -61,8 +61,10 @@ def envelope_for(email: Email, content: Content) -> Envelope:
 class Pass:
     """One run over queued mail. Any number of processes may make one at once."""
 
-    def __init__(self, *, attended: bool, stop: threading.Event | None = None) -> None:
-        self.db, self._attended = Database(), attended
+    def __init__(
+        self, alias: str | None = None, *, attended: bool, stop: threading.Event | None = None
+    ) -> None:
+        self.db, self._attended = Database(alias), attended
         self._stop = stop or threading.Event()
         self.counts: dict[str, int] = {}
         """How many emails it left in each status."""
@@ -119,7 +121,7 @@ class Pass:
 
     @contextmanager
     def _running(self, *, parallel: bool) -> Iterator[None]:
-        with sending() as call:
+        with self.db.apart_from_transaction(), sending() as call:
             view = outages.Outages(self.db, attended=self._attended, given_up=call.given_up)
             with Runner(self.db, view, parallel=parallel, stop=self._stop) as self._runner:
                 self._runner.turns_until = self._turns_until

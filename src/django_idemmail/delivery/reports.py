@@ -3,11 +3,10 @@
 import logging
 from typing import Any
 
-from django.db import Error
 from django.dispatch import Signal
 
-from django_idemmail import signals
-from django_idemmail.database.connection import savepoints
+from django_idemmail import private, signals
+from django_idemmail.database.transactions import savepoints
 from django_idemmail.exceptions import is_interruption
 from django_idemmail.models import Email, Status
 from django_idemmail.signals import SendResult
@@ -42,12 +41,11 @@ def announce(email: Email, detail: str, *, recorded: bool = True, news: bool = T
 
 def tell(signal: Signal, **named: Any) -> None:
     """No receiver's error comes back, or breaks a transaction of the caller's."""
-    if not signal.has_listeners(Email):
-        return
-    with savepoints() as undo:
-        answers = [answer for _, answer in signal.send_robust(Email, **named)]
-        if any(isinstance(answer, Error) for answer in answers):
-            undo()
-    for answer in answers:
-        if isinstance(answer, Exception) and is_interruption(answer):
-            raise answer
+    for receiver in private.receivers(signal, Email):
+        with savepoints():
+            try:
+                receiver(signal=signal, sender=Email, **named)
+            except Exception as error:
+                if is_interruption(error):
+                    raise
+                logger.exception("The receiver %r failed.", receiver)

@@ -130,7 +130,7 @@ class EmailViewSet(EmailitViewSet):
         decide = decisions.release if email.status == Status.HELD else decisions.resend
         if not decide(email, self._actor, later=True):
             raise self._wrong_state("retry", email, rule)
-        self.afterwards = lambda: handoff.nudge([email.pk])
+        self.afterwards = lambda: handoff.nudge(self.db, [email.pk])
         return self._decided(email, "The email has been queued again.", original_id=id)
 
     @property

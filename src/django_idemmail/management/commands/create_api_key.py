@@ -1,14 +1,15 @@
 from typing import Any
 
 from django.core.exceptions import ValidationError
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management.base import CommandError, CommandParser
 from django.utils.crypto import get_random_string
 
 from django_idemmail.database import Database
+from django_idemmail.management.base import WritingCommand
 from django_idemmail.models import ApiKey, Scope, Workspace
 
 
-class Command(BaseCommand):
+class Command(WritingCommand):
     help = "Create a key for the HTTP API and print it. It cannot be shown again."
 
     def add_arguments(self, parser: CommandParser) -> None:

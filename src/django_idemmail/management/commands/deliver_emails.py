@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from django.core.management.base import BaseCommand
 from django.db import Error
 
 from django_idemmail.delivery.queue import Pass
+from django_idemmail.management.base import WritingCommand
 
 logger = logging.getLogger("django_idemmail")
 
@@ -21,7 +21,7 @@ def _seconds(text: str) -> float:
     return value
 
 
-class Command(BaseCommand):
+class Command(WritingCommand):
     help = "Deliver the email that is due: one pass for cron, or for ever with --loop."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

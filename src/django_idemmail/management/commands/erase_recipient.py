@@ -2,14 +2,15 @@ import json
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError
+from django.core.management.base import CommandError
 from django.core.serializers.json import DjangoJSONEncoder
 
 from django_idemmail import erase
+from django_idemmail.management.base import WritingCommand
 from django_idemmail.message.mentions import Mentions
 
 
-class Command(BaseCommand):
+class Command(WritingCommand):
     help = (
         "Remove an address, and the mail that was for it alone, from every table. "
         "Keys keep working, and other recipients still get their mail."

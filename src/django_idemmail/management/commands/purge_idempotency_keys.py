@@ -1,16 +1,17 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError
+from django.core.management.base import CommandError
 from django.db import reset_queries
 
 from django_idemmail import monitoring, purge
 from django_idemmail.database import Database
+from django_idemmail.management.base import WritingCommand
 
 _LARGEST_BATCH = 50_000
 
 
-class Command(BaseCommand):
+class Command(WritingCommand):
     help = (
         "Remove expired keys, expired content and history older than KEEP_HISTORY. "
         "Safe beside live traffic; run it hourly."

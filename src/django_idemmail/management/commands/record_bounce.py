@@ -2,10 +2,11 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.core.management.base import CommandError, CommandParser
 from django.db import Error
 from django.utils.encoding import force_bytes
 
+from django_idemmail.management.base import WritingCommand
 from django_idemmail.tracking.bounces import LARGEST_REPORT, NoReport, read_report
 from django_idemmail.tracking.recording import record
 
@@ -13,7 +14,7 @@ from django_idemmail.tracking.recording import record
 _TRY_LATER = 75
 
 
-class Command(BaseCommand):
+class Command(WritingCommand):
     help = "Record delivery reports (RFC 3464) in history: one in each file, or on standard input."
     requires_system_checks: list[str] = []  # It runs once for each bounce.
     stealth_options = ("stdin",)

@@ -1,0 +1,53 @@
+"""SQLite has one writer at a time. On other databases, these do nothing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from django.db import Error
+
+from django_idemmail.models import Email
+
+BRIEF_WAIT = 0.05
+"""While a writer waits for SQLite's readers, it makes their own writes fail."""
+
+
+def error_name(error: BaseException) -> str:
+    return getattr(error.__cause__, "sqlite_errorname", "")
+
+
+def take_write_lock(connection: Any) -> None:
+    # SQLite fails a transaction that reads and then writes beside another writer. And with
+    # autocommit off, only a write begins one: a savepoint that came first would commit itself.
+    if connection.vendor == "sqlite":
+        with connection.cursor() as cursor:
+            cursor.execute(f"DELETE FROM {Email._meta.db_table} WHERE 0")
+
+
+@contextmanager
+def impatient(connection: Any) -> Iterator[None]:
+    """For a while, the caller's connection waits as briefly as the second one does."""
+    if connection.vendor != "sqlite":
+        yield
+        return
+    usual = _pragma(connection, "busy_timeout")
+    _pragma(connection, f"busy_timeout = {BRIEF_WAIT * 1000:.0f}")
+    try:
+        yield
+    finally:
+        _pragma(connection, f"busy_timeout = {usual}")
+
+
+def wait_in_wal_mode(connection: Any) -> float:
+    """For how long it would wait for the lock, where an open cursor keeps no other from writing."""
+    if connection.vendor != "sqlite" or connection.connection is None:
+        return 0
+    with suppress(Error):  # The other modes may be too locked to tell.
+        if _pragma(connection, "journal_mode") == "wal":
+            return _pragma(connection, "busy_timeout") / 1000
+    return 0
+
+
+def _pragma(connection: Any, text: str) -> Any:
+    with connection.cursor() as cursor:
+        return cursor.execute(f"PRAGMA {text}").fetchall()[0][0]

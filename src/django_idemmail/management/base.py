@@ -1,0 +1,15 @@
+from contextlib import nullcontext
+from typing import Any
+
+from django.core.management.base import BaseCommand
+
+from django_idemmail.database import Database
+
+
+class WritingCommand(BaseCommand):
+    """Its work is committed even where the project has switched AUTOCOMMIT off."""
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        db = Database()
+        with nullcontext() if db.connection.in_atomic_block else db.apart_from_transaction():
+            return super().execute(*args, **options)

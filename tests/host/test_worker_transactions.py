@@ -1,0 +1,70 @@
+"""What a worker has sent stays on record, whatever becomes of its caller's transaction."""
+
+from contextlib import contextmanager
+from io import StringIO
+
+import pytest
+from django.core.management import call_command
+from django.db import transaction
+
+from django_idemmail.delivery import handoff
+from django_idemmail.models import ApiKey, Email
+from tests.host.support import history
+from tests.support.mail import deliver, send
+from tests.support.processes import output
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+@contextmanager
+def autocommit_off():
+    transaction.set_autocommit(False)
+    try:
+        yield
+        assert not transaction.get_autocommit()
+    finally:
+        transaction.rollback()
+        transaction.set_autocommit(True)
+
+
+@contextmanager
+def rolled_back():
+    with transaction.atomic():
+        yield
+        transaction.set_rollback(True)
+
+
+@pytest.mark.parametrize("caller", [autocommit_off, rolled_back])
+@pytest.mark.parametrize("worker", ["command", "task"])
+def test_a_rollback_does_not_have_mail_sent_again(smtp, configure, caller, worker):
+    configure(DELIVERY="worker")
+    email_id = str(send(key="k").id)
+    with caller():
+        deliver() if worker == "command" else handoff.run([email_id])
+    deliver()
+    assert (smtp.subjects, history()) == (["Receipt"], {"sent": 1})
+
+
+@pytest.mark.host
+def test_cron_in_a_project_without_autocommit(site, smtp, configure):
+    configure(DELIVERY="worker")
+    send(key="k")
+    site.database["AUTOCOMMIT"] = False
+    for _ in range(2):
+        output(site.processes.manage("deliver_emails", **site.settings))
+    assert (smtp.subjects, history()) == (["Receipt"], {"sent": 1})
+
+
+def test_the_other_commands_commit_with_autocommit_off(smtp):
+    send()
+    with autocommit_off():
+        call_command("create_api_key", workspace="shop", stdout=StringIO(), stderr=StringIO())
+        call_command("erase_recipient", "ann@example.com", "--no-input", stdout=StringIO())
+    assert (ApiKey.objects.count(), Email.objects.to("ann@example.com").count()) == (1, 0)
+
+
+def test_they_take_part_in_an_atomic_block(db):
+    with rolled_back():
+        call_command("create_api_key", workspace="shop", stdout=StringIO(), stderr=StringIO())
+        assert ApiKey.objects.exists()
+    assert not ApiKey.objects.exists()
