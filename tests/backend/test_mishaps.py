@@ -166,7 +166,8 @@ def test_mail_that_waits_for_the_commit_outlives_a_hook_that_raises(smtp):
 
 
 @on_sqlite
-def test_a_batch_waits_once_for_a_lock_that_another_process_holds(smtp, configure):
+@pytest.mark.parametrize(("lock", "long_waits"), [("IMMEDIATE", 1), ("EXCLUSIVE", 2)])
+def test_a_batch_does_not_wait_again_and_again_for_a_lock(smtp, configure, lock, long_waits):
     configure(CONNECTIONS=1)
     waits = []
 
@@ -179,8 +180,8 @@ def test_a_batch_waits_once_for_a_lock_that_another_process_holds(smtp, configur
 
     database.cursor().execute("PRAGMA busy_timeout = 200")
     with closing(database), closing(sqlite3.connect(database.settings_dict["NAME"])) as other:
-        other.execute("BEGIN IMMEDIATE")
+        other.execute(f"BEGIN {lock}")
         with database.execute_wrapper(note_long_waits):
             assert connection().send_messages(letters(5)) == len(smtp.received) == 5
-    assert waits.count(200) == 1
+    assert waits.count(200) == long_waits
     wait_until(lambda: Email.objects.count() == 5, timeout=15)

@@ -5,9 +5,10 @@ import signal as os_signal
 import pytest
 from celery.exceptions import SoftTimeLimitExceeded
 from django.contrib.auth.models import Group
-from django.db import transaction
+from django.db import ProgrammingError, transaction
 
 from django_idemmail import signals
+from django_idemmail.exceptions import IdempotencyUnavailable
 from tests.host.support import assert_history, only, sql
 from tests.support.mail import message, send
 
@@ -49,7 +50,9 @@ def test_a_database_error_leaves_the_callers_transaction_whole(
             message(to=["nobody@example.com"]).send()
         Group.objects.create(name="Ours too")
     assert Group.objects.count() == 2
-    assert receiver.__name__ in caplog.text
+    assert {one.name for one in caplog.records if receiver.__name__ in one.message} == {
+        "django.dispatch"
+    }
     assert_history(sent=1, failed=1)
 
 
@@ -83,6 +86,34 @@ def test_a_database_error_with_autocommit_off(smtp, connect):
         transaction.commit()
         transaction.set_autocommit(True)
     assert Group.objects.count() == 1
+
+
+@only("postgresql")
+def test_a_database_error_before_the_caller_has_begun_a_transaction(smtp, connect):
+    connect(signals.email_sent, has_bad_sql)
+    transaction.set_autocommit(False)
+    try:
+        send()
+        assert Group.objects.count() == 0
+    finally:
+        transaction.rollback()
+        transaction.set_autocommit(True)
+
+
+@only("postgresql")
+def test_the_caller_can_roll_back_after_sends_in_an_aborted_transaction(smtp, connect):
+    connect(signals.email_sent, lambda **kwargs: None)
+    transaction.set_autocommit(False)
+    try:
+        with pytest.raises(ProgrammingError):
+            has_bad_sql()
+        send("Import failed")
+        with pytest.raises(IdempotencyUnavailable):
+            send(key="k")
+    finally:
+        transaction.rollback()
+        transaction.set_autocommit(True)
+    assert (smtp.subjects, Group.objects.count()) == (["Import failed"], 0)
 
 
 def test_a_receiver_may_be_a_coroutine(smtp, connect):

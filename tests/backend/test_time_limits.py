@@ -209,20 +209,23 @@ def test_a_time_limit_keeps_the_records_that_were_waiting(transactional_db, alar
     wait_until(lambda: written, timeout=15)
 
 
-def test_a_time_limit_while_our_transaction_begins_loses_no_later_write(
-    smtp, transactional_db, monkeypatch, alarm
+@pytest.mark.parametrize("moment", ["after BEGIN", "before COMMIT"])
+def test_a_time_limit_at_the_edge_of_our_transaction_loses_no_later_write(
+    smtp, transactional_db, monkeypatch, alarm, moment
 ):
     own = connections["default"]
     step = "_start_transaction_under_autocommit" if own.vendor == "sqlite" else "_set_autocommit"
+    step = step if moment == "after BEGIN" else "_commit"
     Group.objects.count()
-    begin = getattr(own, step)
+    usual = getattr(own, step)
 
-    def begin_and_be_interrupted(*args):
+    def interrupted(*args):
         monkeypatch.undo()
-        begin(*args)
+        if moment == "after BEGIN":
+            usual(*args)
         alarm()
 
-    monkeypatch.setattr(type(own), step, staticmethod(begin_and_be_interrupted))
+    monkeypatch.setattr(type(own), step, staticmethod(interrupted))
     with pytest.raises(OutOfTime):
         send(key="k", attachments=[("large.bin", bytes(100_000), "a/b")])
     Group.objects.create(name="The task's clean-up")

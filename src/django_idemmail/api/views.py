@@ -44,7 +44,8 @@ class Answer(HttpResponse):
         afterwards, self.afterwards = self.afterwards, None
         try:
             if afterwards:
-                Database().after_commit(afterwards)
+                with (db := Database()).with_autocommit():
+                    db.after_commit(afterwards)
         except Exception:
             logger.exception("Delivery could not be started; deliver_emails takes over.")
         finally:
@@ -80,7 +81,8 @@ class ProtocolViewSet(ViewSet):
     def dispatch(self, request: Any, *args: Any, **kwargs: Any) -> Any:
         # curl calls its JSON a form, and Django's error reports would quote a form's fields.
         request.content_type = "application/json"
-        return super().dispatch(request, *args, **kwargs)
+        with Database().with_autocommit():
+            return super().dispatch(request, *args, **kwargs)
 
     def initial(self, request: Any, *args: Any, **kwargs: Any) -> None:
         self.db = Database()

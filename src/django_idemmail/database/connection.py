@@ -17,6 +17,7 @@ from django_idemmail.database import (
     isolation,
     pools,
     recorder,
+    schemas,
     sqlite,
     tenants,
     transactions,
@@ -88,10 +89,13 @@ class Database:
 
         Outside one, a dropped connection gets a second try, and more for `patience` seconds.
         """
-        return self._run(work, writes=True, patience=patience)
+        result = self._run(work, writes=True, patience=patience)
+        self._was_locked = False
+        return result
 
     def read(self, work: Callable[[], T]) -> T:
-        return self._run(work, writes=False)
+        with self.no_second_wait():
+            return self._run(work, writes=False)
 
     def run_eventually(self, work: Callable[[], object], *, patience: float = 0) -> None:
         """Now if the database allows it, or else as soon as it does."""
@@ -105,13 +109,13 @@ class Database:
             backlog.add(recorder.Place.of(self.connection, ask=False), work)
 
     def no_second_wait(self) -> AbstractContextManager[None]:
-        """For work that can be left until later, if SQLite's lock has timed out once already."""
+        """For work that may fail or be left until later, once SQLite's lock has timed out."""
         return sqlite.impatient(self.connection) if self._was_locked else nullcontext()
 
     def _run(self, work: Callable[[], T], *, writes: bool, patience: float = 0) -> T:
         connection = self.connection
         if connection.in_atomic_block or transactions.is_open(connection):
-            connection.validate_no_broken_transaction()
+            transactions.check_not_broken(connection)
             try:
                 if writes:
                     sqlite.take_write_lock(connection)
@@ -162,21 +166,24 @@ class Database:
             raise
 
     @contextmanager
-    def apart_from_transaction(self) -> Iterator[None]:
-        """For a worker, whose records a rollback must not undo: it would send the mail again."""
+    def with_autocommit(self) -> Iterator[None]:
+        """For our own commands, tasks and views, where the project has switched it off."""
         callers = self.connection
-        if not (self.in_transaction and self._is_shared):
+        if callers.in_atomic_block or not (self.in_transaction and self._is_shared):
             yield
             return
-        own = type(callers)({**callers.settings_dict, "AUTOCOMMIT": True}, self.alias)
-        connections[self.alias] = own
+        own = connections[self.alias] = schemas.twin_in_autocommit(callers)
         try:
-            with tenants.using(own, tenants.of(callers)):
-                yield
+            yield
         finally:
             connections[self.alias] = callers
             with suppress(Error):
                 own.close()
+
+    def beyond_rollback(self, deliver: Callable[[], object]) -> None:
+        """Inside `atomic()` it waits for the commit: a rollback would have mail sent again."""
+        with self.with_autocommit():
+            self.after_commit(deliver) if self._is_shared else deliver()
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:

@@ -72,15 +72,17 @@ def back_in_autocommit(connection: Any) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
+        cause: BaseException | None = error
         # Django's clean-up may have failed in turn, and hidden it.
-        for cause in (error, error.__context__):
-            if cause and cause is not callers_own and is_interruption(cause):
-                if not _drop_if_unusable(connection):
-                    with suppress(Error):
-                        connection.rollback()
-                        connection.set_autocommit(True)
-                raise cause from cause.__cause__
-        raise
+        while cause and cause is not callers_own and not is_interruption(cause):
+            cause = cause.__context__
+        if not cause or cause is callers_own:
+            raise
+        if not _drop_if_unusable(connection):
+            with suppress(Error):
+                connection.rollback()
+                connection.set_autocommit(True)
+        raise cause from cause.__cause__
 
 
 def may_pass(error: BaseException) -> bool:

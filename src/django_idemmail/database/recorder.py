@@ -16,33 +16,14 @@ from typing import Any, Self, TypeVar
 from django.db import Error, connections
 
 from django_idemmail.conf import config
-from django_idemmail.database import isolation, sqlite
+from django_idemmail.database import isolation, schemas, sqlite
 from django_idemmail.database.errors import AnswerLost, Busy, may_pass, repeat
-from django_idemmail.database.transactions import is_manual_on_postgresql
 
 T = TypeVar("T")
 
 LONGEST_WAIT = 1
 LATE = "No second database connection was free within a second."
 _IDLE_LIMIT = 1.5
-
-
-def _current_schema(connection: Any) -> str | None:
-    questions = {"postgresql": "SHOW search_path", "mysql": "SELECT DATABASE()"}
-    if question := questions.get(connection.vendor):
-        with connection.cursor() as cursor:
-            cursor.execute(question)
-            return cursor.fetchone()[0]
-    return None
-
-
-def _callers_schema(caller: Any) -> str | None:
-    """With autocommit off, asking may begin a transaction, which is then ours to end."""
-    begins_one = is_manual_on_postgresql(caller) and not caller.connection.info.transaction_status
-    schema = _current_schema(caller)
-    if begins_one:
-        caller.rollback()
-    return schema
 
 
 @dataclass(frozen=True, repr=False)  # No repr: settings hold a password.
@@ -60,7 +41,7 @@ class Place:
         schema = tenant and f'"{tenant}", public'
         if ask and caller.connection is not None:
             with suppress(Error):
-                schema = _callers_schema(caller)
+                schema = schemas.of(caller)
         settings = {**caller.settings_dict, "AUTOCOMMIT": True}
         settings.pop("SCHEMA", None)  # Where django-tenants notes the tenant of the moment.
         # Not from the pool: each caller would hold one connection while it waits for another.
@@ -177,7 +158,7 @@ class _Recorder:
 
         def work() -> Any:
             if place.search_path and self._default_path is None:
-                self._default_path = _current_schema(connection)
+                self._default_path = schemas.of(connection)
             usual = not isolation.statements_are_strict(connection)
             if usual and not call.undoable and place.search_path in (None, self._default_path):
                 return call.work()

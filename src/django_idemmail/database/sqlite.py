@@ -42,9 +42,10 @@ def wait_in_wal_mode(connection: Any) -> float:
     """For how long it would wait for the lock, where an open cursor keeps no other from writing."""
     if connection.vendor != "sqlite" or connection.connection is None:
         return 0
-    with suppress(Error):  # The other modes may be too locked to tell.
+    wait = _pragma(connection, "busy_timeout") / 1000
+    with suppress(Error), impatient(connection):  # The other modes may be too locked to tell.
         if _pragma(connection, "journal_mode") == "wal":
-            return _pragma(connection, "busy_timeout") / 1000
+            return wait
     return 0
 
 

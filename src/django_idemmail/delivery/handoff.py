@@ -62,9 +62,13 @@ def _deliver_in_background(emails: list[tuple[str, Email]]) -> None:
 
 def nudge(db: Database, ids: Sequence[UUID]) -> None:
     """Where this process delivers, send those of these emails that are due."""
-    if ids and delivery_mode() in IN_PROCESS:
+
+    def deliver() -> None:
         with _left_to_the_sweeper():
             Pass(db.alias, attended=True).deliver_due(only=ids)
+
+    if ids and delivery_mode() in IN_PROCESS:
+        db.after_commit(deliver)
 
 
 @contextmanager
@@ -80,8 +84,8 @@ def _left_to_the_sweeper() -> Iterator[None]:
 
 def run(ids: Sequence[str]) -> None:
     """An engine's task. The rows say what is left to do, so it may come early, late or twice."""
-    with (db := Database()).apart_from_transaction():
-        _run(db, ids)
+    db = Database()
+    db.beyond_rollback(partial(_run, db, ids))
 
 
 def _run(db: Database, ids: Sequence[str]) -> None:

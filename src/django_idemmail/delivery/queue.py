@@ -121,7 +121,7 @@ class Pass:
 
     @contextmanager
     def _running(self, *, parallel: bool) -> Iterator[None]:
-        with self.db.apart_from_transaction(), sending() as call:
+        with self.db.with_autocommit(), sending() as call:
             view = outages.Outages(self.db, attended=self._attended, given_up=call.given_up)
             with Runner(self.db, view, parallel=parallel, stop=self._stop) as self._runner:
                 self._runner.turns_until = self._turns_until

@@ -48,4 +48,5 @@ def tell(signal: Signal, **named: Any) -> None:
             except Exception as error:
                 if is_interruption(error):
                     raise
-                logger.exception("The receiver %r failed.", receiver)
+                # Where `send_robust()` logs it, so that it reaches ADMINS by default.
+                logging.getLogger("django.dispatch").exception("The receiver %r failed.", receiver)

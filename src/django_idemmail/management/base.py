@@ -1,4 +1,3 @@
-from contextlib import nullcontext
 from typing import Any
 
 from django.core.management.base import BaseCommand
@@ -10,6 +9,5 @@ class WritingCommand(BaseCommand):
     """Its work is committed even where the project has switched AUTOCOMMIT off."""
 
     def execute(self, *args: Any, **options: Any) -> Any:
-        db = Database()
-        with nullcontext() if db.connection.in_atomic_block else db.apart_from_transaction():
+        with Database().with_autocommit():
             return super().execute(*args, **options)

@@ -20,6 +20,7 @@ from django.views.decorators.http import require_POST
 
 from django_idemmail import clock
 from django_idemmail.conf import config
+from django_idemmail.database import Database
 from django_idemmail.models import Delivery
 from django_idemmail.tracking.events import TrackingEvent, as_id
 from django_idemmail.tracking.recording import record
@@ -57,7 +58,8 @@ def webhook(request: HttpRequest) -> JsonResponse:
         status, why = refusal.args
         logger.warning("A call of Emailit's webhook was refused. %s", why)
         return JsonResponse({"error": why}, status=status)
-    matched = sum(map(bool, record([event for event in map(_event, given) if event])))
+    with Database().with_autocommit():
+        matched = sum(map(bool, record([event for event in map(_event, given) if event])))
     return JsonResponse({"recorded": matched, "ignored": len(given) - matched})
 
 

@@ -5,10 +5,12 @@ import time
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from django.db import Error
 
+from django_idemmail.database import Database
 from django_idemmail.delivery.queue import Pass
 from django_idemmail.management.base import WritingCommand
 
@@ -38,6 +40,9 @@ class Command(WritingCommand):
     ) -> None:
         self.verbosity = verbosity
         self.stop = threading.Event()
+        Database().beyond_rollback(partial(self._run, loop, interval))
+
+    def _run(self, loop: bool, interval: float) -> None:
         with self._stop_on_signal():
             if not loop:
                 return self._deliver()
