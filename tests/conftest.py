@@ -104,3 +104,17 @@ def processes(transactional_db):
 def server_database():
     if connection.vendor == "sqlite":
         pytest.skip("needs PostgreSQL or MariaDB")
+
+
+@pytest.fixture
+def connect():
+    """Connect a receiver to a signal until the test ends."""
+    connected = []
+
+    def add(signal, receiver, **options):
+        signal.connect(receiver, **options)
+        connected.append((signal, receiver, options))
+
+    yield add
+    for signal, receiver, options in connected:
+        signal.disconnect(receiver, **options)

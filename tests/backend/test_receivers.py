@@ -11,21 +11,9 @@ from django_idemmail import signals
 from django_idemmail.exceptions import IdempotencyUnavailable
 from tests.host.support import assert_history, only, sql
 from tests.support.mail import message, send
+from tests.support.transactions import autocommit_off
 
 pytestmark = pytest.mark.django_db(transaction=True)
-
-
-@pytest.fixture
-def connect():
-    connected = []
-
-    def add(signal, receiver):
-        connected.append((signal, receiver))
-        signal.connect(receiver)
-
-    yield add
-    for signal, receiver in connected:
-        signal.disconnect(receiver)
 
 
 def breaks_a_constraint(**kwargs):
@@ -78,41 +66,30 @@ def test_one_receivers_error_undoes_nothing_of_anothers(smtp, connect):
 @only("postgresql", "mysql")
 def test_a_database_error_with_autocommit_off(smtp, connect):
     connect(signals.email_sent, breaks_a_constraint)
-    transaction.set_autocommit(False)
-    try:
+    with autocommit_off():
         Group.objects.create(name="Ours")
         send()
-    finally:
         transaction.commit()
-        transaction.set_autocommit(True)
     assert Group.objects.count() == 1
 
 
 @only("postgresql")
 def test_a_database_error_before_the_caller_has_begun_a_transaction(smtp, connect):
     connect(signals.email_sent, has_bad_sql)
-    transaction.set_autocommit(False)
-    try:
+    with autocommit_off():
         send()
         assert Group.objects.count() == 0
-    finally:
-        transaction.rollback()
-        transaction.set_autocommit(True)
 
 
 @only("postgresql")
 def test_the_caller_can_roll_back_after_sends_in_an_aborted_transaction(smtp, connect):
     connect(signals.email_sent, lambda **kwargs: None)
-    transaction.set_autocommit(False)
-    try:
+    with autocommit_off():
         with pytest.raises(ProgrammingError):
             has_bad_sql()
         send("Import failed")
         with pytest.raises(IdempotencyUnavailable):
             send(key="k")
-    finally:
-        transaction.rollback()
-        transaction.set_autocommit(True)
     assert (smtp.subjects, Group.objects.count()) == (["Import failed"], 0)
 
 

@@ -9,6 +9,7 @@ from django_idemmail import idempotency_scope
 from django_idemmail.exceptions import IdempotencyConflict, IdempotencyUnavailable
 from django_idemmail.models import Email, IdempotencyKey, Workspace
 from tests.support.mail import deliver, message, send
+from tests.support.transactions import autocommit_off
 
 committing = pytest.mark.django_db(transaction=True)
 
@@ -137,14 +138,11 @@ def test_mail_whose_commit_hook_was_skipped_is_found(smtp):
 
 @committing
 def test_mail_from_a_manual_transaction_is_found(smtp):
-    transaction.set_autocommit(False)
-    try:
+    with autocommit_off():
         send("Dropped", key="rolled-back")
         transaction.rollback()
         send(key="k")
         transaction.commit()
-    finally:
-        transaction.set_autocommit(True)
     deliver()
     assert smtp.subjects == ["Receipt"]
 

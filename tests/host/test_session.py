@@ -8,6 +8,7 @@ from django.db import connection, transaction
 
 from tests.host.support import assert_history, only, sql
 from tests.support.mail import send
+from tests.support.transactions import autocommit_off
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -69,29 +70,21 @@ def test_a_send_closes_the_connection_that_it_opened(smtp):
 
 
 def test_with_autocommit_off_a_send_commits_nothing_of_the_callers(smtp):
-    transaction.set_autocommit(False)
-    try:
+    with autocommit_off():
         Group.objects.create(name="Undone")
         send()
-    finally:
-        transaction.rollback()
-        transaction.set_autocommit(True)
     assert (Group.objects.count(), smtp.subjects) == (0, ["Receipt"])
     assert_history(sent=1)
 
 
 def test_with_autocommit_off_a_send_begins_no_transaction(smtp):
-    transaction.set_autocommit(False)
-    try:
+    with autocommit_off():
         send()
         assert send().replayed
         if connection.vendor == "postgresql":
             assert connection.connection.info.transaction_status.name == "IDLE"
         with ThreadPoolExecutor(1) as other:
             other.submit(lambda: (assert_history(sent=1), connection.close())).result()
-    finally:
-        transaction.rollback()
-        transaction.set_autocommit(True)
 
 
 @only("postgresql", "mysql")

@@ -183,22 +183,14 @@ def test_key_function_can_say_always_send(smtp, configure):
     assert smtp.subjects == ["Alarm", "Receipt", "Alarm"]
 
 
-@pytest.fixture
-def on_sent():
-    receivers = []
-    yield lambda receiver: (receivers.append(receiver), email_sent.connect(receiver))
-    for receiver in receivers:
-        email_sent.disconnect(receiver)
-
-
-def test_a_receivers_mail_is_retried_and_in_history(smtp, on_sent):
-    on_sent(lambda result, **kwargs: result.key == "k" and message("Copy").send())
+def test_a_receivers_mail_is_retried_and_in_history(smtp, connect):
+    connect(email_sent, lambda result, **kwargs: result.key == "k" and message("Copy").send())
     smtp.fail("DOT", "451 try again", matching="Copy")
     send(key="k")
     assert (smtp.subjects, history()) == (["Receipt", "Copy"], {"sent": 2})
 
 
-def test_a_receiver_that_answers_every_email_comes_to_an_end(smtp, on_sent):
-    on_sent(lambda result, **kwargs: message(f"Copy of {result.id}").send())
+def test_a_receiver_that_answers_every_email_comes_to_an_end(smtp, connect):
+    connect(email_sent, lambda result, **kwargs: message(f"Copy of {result.id}").send())
     send()
     assert 2 <= len(smtp.received) <= 10

@@ -14,19 +14,9 @@ from tests.api.support import Api
 from tests.host.support import history, only, sql
 from tests.support.mail import deliver, send
 from tests.support.processes import output
+from tests.support.transactions import autocommit_off
 
 pytestmark = pytest.mark.django_db(transaction=True)
-
-
-@contextmanager
-def autocommit_off():
-    transaction.set_autocommit(False)
-    try:
-        yield
-        assert not transaction.get_autocommit()
-    finally:
-        transaction.rollback()
-        transaction.set_autocommit(True)
 
 
 @contextmanager

@@ -39,17 +39,3 @@ def use(db, server, smtp, configure):
         return script
 
     return set_up
-
-
-@pytest.fixture
-def connect():
-    """Connect a receiver to a signal until the test ends."""
-    connected = []
-
-    def add(signal, receiver, **options):
-        signal.connect(receiver, **options)
-        connected.append((signal, receiver, options))
-
-    yield add
-    for signal, receiver, options in connected:
-        signal.disconnect(receiver, **options)

@@ -1,11 +1,11 @@
 import pytest
 
 from django_idemmail import signals
-from tests.services.conftest import _no_aws_account, connect, server, use  # noqa: F401
+from tests.services.conftest import _no_aws_account, server, use  # noqa: F401
 
 
 @pytest.fixture
-def heard(connect):  # noqa: F811
+def heard(connect):
     """Each signal's name, with the recipient if it is about one."""
     found = []
     for name in ("sent", "unknown", "failed", "delivered", "bounced", "complained"):

@@ -8,6 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from django_idemmail.models import Email, Report
 from tests.providers.server import drop
 from tests.support.factories import EmailFactory
+from tests.support.transactions import autocommit_off
 from tests.tracking.support import (
     ANN,
     BOB,
@@ -36,6 +37,13 @@ def test_our_id_goes_in_meta_and_comes_back(post, server, smtp, configure):
     events = [emailit_event("delivered", email=email), emailit_event("bounced", BOB, "em_2", email)]
     assert post(events).json() == {"recorded": 2, "ignored": 0}
     assert (fresh(email).status, outcomes(email)) == ("sent", {ANN: "delivered", BOB: "bounced"})
+
+
+def test_its_reports_are_committed_with_autocommit_off(post, smtp, transactional_db):
+    email = sent()
+    with autocommit_off():
+        post([emailit_event("delivered", email=email)])
+    assert outcomes(email) == {ANN: "delivered"}
 
 
 def test_mail_that_went_by_smtp_is_matched_by_emailits_id(post, smtp):
