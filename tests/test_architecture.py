@@ -16,7 +16,7 @@ LAYERS = [
     {"models"},
     {"options"},
     {"message", "templating"},
-    {"conf", "clock", "exceptions", "signals", "private", "request", "contexts"},
+    {"conf", "clock", "exceptions", "signals", "private", "request", "contexts", "threads"},
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
 

@@ -5,7 +5,7 @@ import pickle
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Self
 
@@ -101,6 +101,19 @@ class ProviderError(IdemmailError):
     code = ""
     message = ""
     retry_after: float | None = None
+
+
+def causes(error: BaseException, *, since: BaseException | None = None) -> Iterator[BaseException]:
+    """`error` and what led to it, back to but not including `since`.
+
+    `since` is the error that the caller was already handling, which says nothing of this email.
+    """
+    seen = set()
+    link: BaseException | None = error
+    while link is not None and link is not since and id(link) not in seen:
+        seen.add(id(link))
+        yield link
+        link = link.__cause__ or link.__context__
 
 
 def is_interruption(error: BaseException) -> bool:

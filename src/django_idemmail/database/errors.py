@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from django.db import Error, InterfaceError, OperationalError
 
 from django_idemmail.database import sqlite
-from django_idemmail.exceptions import is_interruption
+from django_idemmail.exceptions import causes, is_interruption
 
 T = TypeVar("T")
 
@@ -72,11 +72,9 @@ def back_in_autocommit(connection: Any) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        cause: BaseException | None = error
         # Django's clean-up may have failed in turn, and hidden it.
-        while cause and cause is not callers_own and not is_interruption(cause):
-            cause = cause.__context__
-        if not cause or cause is callers_own:
+        cause = next(filter(is_interruption, causes(error, since=callers_own)), None)
+        if cause is None:
             raise
         if not _drop_if_unusable(connection):
             with suppress(Error):

@@ -4,7 +4,6 @@ import errno
 import smtplib
 import socket
 import ssl
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.encoding import force_bytes
 from urllib3.exceptions import ConnectTimeoutError
 
-from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown
+from django_idemmail.exceptions import DeliveryFailed, DeliveryUnknown, causes
 from django_idemmail.transports.attempt import Fault, Outcome
 from django_idemmail.transports.replies import (
     Stage,
@@ -44,19 +43,6 @@ def timed_out(error: BaseException) -> bool:
 
 def class_names(error: BaseException) -> set[str]:
     return {cls.__name__ for cls in type(error).__mro__}
-
-
-def causes(error: BaseException, *, since: BaseException | None = None) -> Iterator[BaseException]:
-    """`error` and what led to it, back to but not including `since`.
-
-    `since` is the error that the caller was already handling, which says nothing of this email.
-    """
-    seen = set()
-    link: BaseException | None = error
-    while link is not None and link is not since and id(link) not in seen:
-        seen.add(id(link))
-        yield link
-        link = link.__cause__ or link.__context__
 
 
 def connection_outcome(error: BaseException) -> Outcome:

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from django.core.management.base import BaseCommand
 from django.db import Error
 
 from django_idemmail.database import Database
 from django_idemmail.delivery.queue import Pass
-from django_idemmail.management.base import WritingCommand
 
 logger = logging.getLogger("django_idemmail")
 
@@ -23,7 +23,7 @@ def _seconds(text: str) -> float:
     return value
 
 
-class Command(WritingCommand):
+class Command(BaseCommand):
     help = "Deliver the email that is due: one pass for cron, or for ever with --loop."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

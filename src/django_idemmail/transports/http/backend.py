@@ -11,11 +11,10 @@ from urllib3.util import parse_url
 
 from django_idemmail import private
 from django_idemmail.conf import config, duration_option
-from django_idemmail.exceptions import ConfigurationError, ProviderError, UnsupportedMessage
+from django_idemmail.exceptions import ConfigurationError, ProviderError, UnsupportedMessage, causes
 from django_idemmail.transports import labels
 from django_idemmail.transports.attempt import Attempt, Envelope, Fault, Outcome, Verdict
 from django_idemmail.transports.base import MOST_OF_A_DAY, Supports, TransportBackend
-from django_idemmail.transports.errors import causes
 from django_idemmail.transports.http.exchange import Exchange
 from django_idemmail.transports.http.fields import Fields
 from django_idemmail.transports.http.reply import Reply

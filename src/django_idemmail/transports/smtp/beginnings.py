@@ -1,13 +1,11 @@
 """How a transaction gets its connection, and how it can ask before its turn."""
 
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Self
 
-from django.views.decorators.debug import sensitive_variables
-
+from django_idemmail import threads
 from django_idemmail.transports.attempt import Attempt, HeadStart, Outcome
 from django_idemmail.transports.errors import connection_outcome
 from django_idemmail.transports.smtp import pool
@@ -56,17 +54,8 @@ class Connecting(HeadStart):
         self._build, self._connect = build, connect
         self._session: Future[pool.Session] = Future()
         with suppress(RuntimeError):  # The process may start no more threads, or is exiting.
-            threading.Thread(
-                target=self._open, args=[connect], name="idemmail", daemon=True
-            ).start()
+            self._session = threads.start(connect, daemon=True)
             self._connect = self._session.result
-
-    @sensitive_variables()
-    def _open(self, connect: Connect) -> None:
-        try:
-            self._session.set_result(connect())
-        except BaseException as error:
-            self._session.set_exception(error)
 
     def begin(self) -> Attempt | Outcome:
         try:

@@ -9,10 +9,10 @@ from uuid import NAMESPACE_URL, uuid5
 import requests
 from django.core.exceptions import ImproperlyConfigured
 
-from django_idemmail.exceptions import ProviderError
+from django_idemmail.exceptions import ProviderError, causes
 from django_idemmail.message.addresses import mailbox
 from django_idemmail.transports.attempt import Envelope, Fault, Outcome, Verdict
-from django_idemmail.transports.errors import causes, class_names
+from django_idemmail.transports.errors import class_names
 from django_idemmail.transports.replies import http_fault
 from django_idemmail.transports.wrapped.call import Call
 from django_idemmail.transports.wrapped.providers import Provider
