@@ -11,7 +11,7 @@ from django.db import Error
 
 from django_idemmail.accept.memory import Memory
 from django_idemmail.accept.message import OutgoingMessage
-from django_idemmail.database import AnswerLost, Busy, Database, isolation
+from django_idemmail.database import AnswerLost, Busy, Database
 from django_idemmail.delivery import claims
 from django_idemmail.delivery.holding import Holder
 from django_idemmail.exceptions import DeliveryUnknown, IdempotencyUnavailable
@@ -35,16 +35,15 @@ def choose(
         return Way.STORED_AFTER_COMMIT
     if one.send_at:  # It must not go early.
         raise unavailable(error)
-    if one.naming.named and not (busy and _take_sqlites_lock(own)):
+    # It has no keys if its workspace could not be found.
+    if one.naming.named and not (busy and one.claim.keys and _take_sqlites_lock(own)):
         raise unavailable(error)
     if isinstance(error, AnswerLost) and one.email.size:
         summary = f"The database went away, and email {one.email.pk} may or may not be queued."
         logger.error("%s %r", summary, error)
         raise DeliveryUnknown(summary) from error
     one.start()
-    if busy and (
-        holder := Memory(own).holder(one.claim, remember=True) or _look(own, outside, one)
-    ):
+    if busy and (holder := Memory(own).holder(one.claim, remember=True) or _look(outside, one)):
         return holder
     try:
         one.validate()
@@ -64,19 +63,10 @@ def _take_sqlites_lock(own: Database) -> bool:
     return False
 
 
-def _look(own: Database, outside: Database, one: OutgoingMessage) -> Holder | None:
+def _look(db: Database, one: OutgoingMessage) -> Holder | None:
     """Where nothing can be written, the keys may still be read."""
-
-    def look(db: Database) -> Holder | None:
-        return claims.holders(db, [one.claim])[0]
-
     with suppress(Error):
-        return outside.read(lambda: look(outside))
-    with suppress(Error):
-        if own.in_transaction and own.isolation != isolation.STRICT:
-            # On SQLite, a read with no write lock could fail the caller's next write.
-            perform = own.run if own.connection.vendor == "sqlite" else own.read
-            return perform(lambda: look(own))
+        return db.read_even_if_stale(lambda: claims.holders(db, [one.claim])[0])
     return None
 
 

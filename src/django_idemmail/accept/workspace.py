@@ -25,6 +25,6 @@ def configured_id(db: Database) -> int | None:
     outside = db.outside_transaction()
     reader = outside if db.connection.vendor == "sqlite" else db
     try:
-        return reader.read(find) or outside.run(create)
+        return reader.read_even_if_stale(find) or outside.run(create)
     except Busy:
         return db.run(create)

@@ -97,6 +97,10 @@ class Database:
         with self.no_second_wait():
             return self._run(work, writes=False)
 
+    def read_even_if_stale(self, work: Callable[[], T]) -> T:
+        """For what holds mail back, where an old answer is better than none."""
+        return self.read(work)
+
     def run_eventually(self, work: Callable[[], object], *, patience: float = 0) -> None:
         """Now if the database allows it, or else as soon as it does."""
         try:
@@ -216,7 +220,7 @@ class SecondConnection(Database):
         super().__init__(caller.alias)
         self.caller = caller
         self._callers_connection = like if like and like.alias == self.alias else caller.connection
-        self._late = False
+        self._late = self._caller_has_no_lock = False
 
     @property
     def in_transaction(self) -> bool:
@@ -226,6 +230,25 @@ class SecondConnection(Database):
     def _place(self) -> recorder.Place:
         connection = self._callers_connection
         return recorder.Place.of(connection, ask=connection is self.connection)
+
+    def read_even_if_stale(self, work: Callable[[], T]) -> T:
+        try:
+            return self.read(work)
+        except Error:
+            if not self.caller.in_transaction or self.caller.isolation == isolation.STRICT:
+                raise
+        return self._read_in_callers_transaction(work)
+
+    def _read_in_callers_transaction(self, work: Callable[[], T]) -> T:
+        caller = self.caller
+        if caller.connection.vendor == "sqlite" and not self._caller_has_no_lock:
+            # A first read with no write lock could fail the caller's next write.
+            with suppress(errors.Busy):
+                return caller.run(work)
+            # Then it has read already, and may be the only one that can; or no write would work.
+            self._caller_has_no_lock = True
+        with sqlite.impatient(caller.connection):
+            return caller.read(work)
 
     def run_eventually(self, work: Callable[[], object], *, patience: float = 0) -> None:
         try:

@@ -87,7 +87,8 @@ class Known:
         reasons: dict[str, dict[str, str]] = {search_form(one): {} for one in mailboxes}
         where = _where(db, list(reasons))
         select = sql.Statement(f"SELECT address, scope, reason {where.sql}", where.params)
-        for address, scope, reason in db.read(lambda: sql.fetch(db.connection, select)):
+        found = db.read_even_if_stale(lambda: sql.fetch(db.connection, select))
+        for address, scope, reason in found:
             if address in reasons:
                 reasons[address][scope] = reason
         self._reasons |= reasons
