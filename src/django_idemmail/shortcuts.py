@@ -52,7 +52,7 @@ async def asend(message: EmailMessage) -> int:
 
 
 def _keys(text: str) -> list[Key]:
-    return [Key.explicit(text, workspace.configured_id(Database()))]
+    return [Key.explicit(text, workspace.id_of(Database(), workspace.configured_name()))]
 
 
 def _email(id: UUID | str) -> Email | None:

@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 import signal
+import sqlite3
 import sys
 import textwrap
 import threading
@@ -62,6 +63,15 @@ def sql(statement):
     with connection.cursor() as cursor:
         cursor.execute(statement)
         return list(cursor.fetchall()) if cursor.description else None
+
+
+def lock_sqlite(mode, seconds=None):
+    """Another program's transaction, for so long or until it is closed."""
+    other = sqlite3.connect(connection.settings_dict["NAME"], check_same_thread=False)
+    other.execute(f"BEGIN {mode}")
+    if seconds:
+        threading.Timer(seconds, other.close).start()
+    return other
 
 
 class Site:

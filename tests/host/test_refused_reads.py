@@ -3,15 +3,16 @@
 import sqlite3
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 from django.contrib.auth.models import Group
 from django.db import connection, transaction
+from django.db.backends.signals import connection_created
 
-from django_idemmail.exceptions import IdempotencyUnavailable, RecipientBlocked
+from django_idemmail.exceptions import RecipientBlocked
 from django_idemmail.models import Email, Suppression
-from tests.host.support import assert_history, in_threads, only, sql
+from tests.host.support import assert_history, in_threads, lock_sqlite, only, sql
 from tests.support import mail
 from tests.support.mail import message, send
 from tests.support.processes import wait_until
@@ -31,8 +32,12 @@ def reads_are_refused():
 @contextmanager
 def transaction_that_alone_can_read():
     """On SQLite, a writer that waits for this reader keeps new readers out."""
-    write = [lambda _: Group.objects.create(name="Theirs"), 1]
-    writer = threading.Thread(target=in_threads, args=write)
+
+    def write(_):
+        sql("PRAGMA busy_timeout = 60000")
+        Group.objects.create(name="Theirs")
+
+    writer = threading.Thread(target=in_threads, args=[write, 1])
     with transaction.atomic():
         Group.objects.count()
         if connection.vendor == "sqlite":
@@ -77,66 +82,82 @@ def test_a_suppressed_address_gets_nothing(alone, smtp, key):
     assert_history(failed=1)
 
 
-@only("sqlite")
-def test_a_transaction_that_has_not_read_waits_for_the_writer_and_can_still_write(site, smtp):
+def test_a_suppressed_address_gets_nothing_behind_other_mail_in_a_batch(alone, smtp):
     def scenario():
-        def lock_for_a_while(_):
-            sql("BEGIN EXCLUSIVE")
-            time.sleep(1)
-            sql("COMMIT")
+        addresses = [f"no{n}@example.com" for n in range(30)]
+        Suppression.objects.bulk_create(Suppression(address=one) for one in addresses)
+        names = [f"no{n}" if n >= 10 and n % 2 else f"yes{n}" for n in range(30)]
+        batch = [message(name, to=[f"{name}@example.com"]) for name in names]
+        with transaction_that_alone_can_read(), pytest.raises(RecipientBlocked):
+            mail.connection().send_messages(batch)
 
+    for _ in range(30):  # So that a line forms, whose emails set out behind others.
+        smtp.fail("DATA", before=lambda: time.sleep(0.05))
+    alone.run(scenario)
+    assert [subject[:3] for subject in smtp.subjects] == ["yes"] * 20
+    assert_history(sent=20, failed=10)
+
+
+@only("sqlite")
+def test_a_transaction_that_has_not_read_waits_for_the_writer_and_takes_no_lock(site, smtp):
+    def scenario():
         send()
-        threading.Thread(target=in_threads, args=[lock_for_a_while, 1]).start()
-        wait_until(reads_are_refused)
+        lock_sqlite("EXCLUSIVE", seconds=0.5)
         with transaction.atomic():
-            replayed = send().replayed
+            replayed = [send().replayed, send("Always", key=False).replayed]
+            lock_sqlite("EXCLUSIVE").close()
             Group.objects.create(name="Ours")
         return replayed
 
-    assert (site.run(scenario), smtp.subjects, Group.objects.count()) == (True, ["Receipt"], 1)
+    assert (site.run(scenario), Group.objects.count()) == ([True, False], 1)
+    assert smtp.subjects == ["Receipt", "Always"]
 
 
 @only("sqlite")
-def test_a_batch_waits_once_for_a_lock_that_stays(site, smtp):
+def test_a_batch_in_a_transaction_waits_once_for_a_lock_that_stays(site, smtp):
     def scenario():
-        def note(execute, statement, *rest):
-            if not statement.startswith("PRAGMA"):
-                waits.append(connection.connection.execute("PRAGMA busy_timeout").fetchone()[0])
-            return execute(statement, *rest)
+        def note(execute, *statement):
+            tries.append(statement)
+            return execute(*statement)
 
-        waits = []
-        with closing(sqlite3.connect(connection.settings_dict["NAME"])) as other:
-            Group.objects.count()
-            other.execute("BEGIN EXCLUSIVE")
-            with transaction.atomic(), connection.execute_wrapper(note):
-                mail.connection().send_messages([message(f"Order {n}") for n in range(3)])
-        return waits.count(500), sql("PRAGMA busy_timeout")
+        def watch(connection, **kwargs):
+            connection.execute_wrappers.insert(0, note)
 
-    site.database["OPTIONS"]["timeout"] = 0.5
-    assert site.run(scenario) == [1, [[500]]]
+        tries = []
+        with closing(lock_sqlite("EXCLUSIVE")), transaction.atomic():
+            connection_created.connect(watch)
+            mail.connection().send_messages([message(f"Order {n}") for n in range(3)])
+            return len(tries), sql("PRAGMA busy_timeout")
+
+    site.database["OPTIONS"]["timeout"] = 1
+    tries, timeout = site.run(scenario)
+    assert 0 < tries < 35  # One wait is 20 tries at most, and each later read is one.
+    assert timeout == [[1000]]
     assert_history(sent=3)
 
 
 @only("sqlite")
-def test_named_mail_never_goes_without_its_key_for_want_of_its_workspace(site, smtp, configure):
-    def scenario():
-        def unlock_after_a_refusal(execute, *statement):
-            try:
-                return execute(*statement)
-            except Exception:
-                other.rollback()
-                raise
+@pytest.mark.parametrize("second", ["Old", "Suppressed"])
+def test_a_write_that_timed_out_does_not_cut_short_the_next_read(site, smtp, second):
+    def scenario(second):
+        def commit_slowly_before_the_second_look(execute, statement, *rest):
+            if "idemmail_outage" in statement and "idemmail_suppression" in statement:
+                looks.append(statement)
+                if len(looks) == 2:
+                    writer.close()
+                    lock_sqlite("EXCLUSIVE", seconds=0.5)
+            return execute(statement, *rest)
 
-        with closing(sqlite3.connect(connection.settings_dict["NAME"])) as other:
-            other.execute("BEGIN IMMEDIATE")
-            with (
-                transaction.atomic(),
-                connection.execute_wrapper(unlock_after_a_refusal),
-                pytest.raises(IdempotencyUnavailable),
-            ):
-                send(key="k")
-        return [send(key="k").replayed, send(key="k").replayed]
+        send("Old", to=["old@example.com"])
+        Suppression.objects.create(address="suppressed@example.com")
+        batch = [message(name, to=[f"{name.lower()}@example.com"]) for name in ("New", second)]
+        writer, looks = lock_sqlite("IMMEDIATE"), []
+        with (
+            connection.execute_wrapper(commit_slowly_before_the_second_look),
+            suppress(RecipientBlocked),
+        ):
+            mail.connection().send_messages(batch)
+        return len(looks)
 
-    configure(WORKSPACE="shop")
-    site.database["OPTIONS"]["timeout"] = 0.1
-    assert (site.run(scenario), smtp.subjects) == ([False, True], ["Receipt"])
+    site.database["OPTIONS"]["timeout"] = 3
+    assert (site.run(scenario, second), smtp.subjects) == (2, ["Old", "New"])

@@ -113,6 +113,7 @@ class Batch:
         one.claim.takes_over = takes_over
         one.email.token = self._token  # So that one write can move several.
         try:
+            one.workspace = self._workspace
             one.derive_keys(self._db, self._workspace_id)
         except Error as error:
             one.queued = one.deferred = False
@@ -129,8 +130,12 @@ class Batch:
             self._submit_gathered()
 
     @cached_property
+    def _workspace(self) -> str | None:
+        return workspace.configured_name()
+
+    @cached_property
     def _workspace_id(self) -> int | None:
-        return workspace.configured_id(self._db)
+        return workspace.id_of(self._db, self._workspace)
 
     def _submit_gathered(self) -> None:
         gathered, self._gathered = self._gathered, []
@@ -157,8 +162,9 @@ class Batch:
                         self._free_keys_of(one)
             raise
         finally:
-            for one in set(group).difference(self._running.values()):
-                self._memory.forget(one.claim)  # Or its key would be busy for good.
+            running = set(self._running.values())
+            for one in group:  # Or its key would be busy for good.
+                self._memory.forget(one.claim, only_if_claiming=one in running)
         if self._runner.busy:
             self._runner.start()
         self._runner.call_off()
@@ -171,12 +177,13 @@ class Batch:
 
     def _answers_to(self, group: list[OutgoingMessage]) -> dict[OutgoingMessage, intake.Answer]:
         answers: dict[OutgoingMessage, intake.Answer] = {}
-        # Two threads must not both find the second connection late, and both send.
-        may_be_late = isinstance(self._outside, SecondConnection)
         for one in group:
             one.queue(one.send_at) if one.queued else one.start()
-            at_risk = may_be_late and not (one.queued or one.naming.named)
-            answers[one] = self._memory.holder(one.claim, remember=at_risk)
+            if one.naming.named or one.deferred:
+                answers[one] = self._memory.holder(one.claim)
+            else:  # Or a thread that finds the database busy would send while this one waits.
+                on_own_connection = one.queued or not isinstance(self._outside, SecondConnection)
+                answers[one] = self._memory.take(one.claim, while_claiming=on_own_connection)
         if new := [one for one in group if not answers[one]]:
             needs_a_row = any(one.naming.named or one.queued for one in new)
             try:
@@ -275,12 +282,17 @@ class Batch:
             if job.stored or not job.in_history:
                 self._memory.forget(one.claim)
             else:
-                with suppress(Error):
-                    self._memory.record(self._outside, one, job.events)
-                    if one.naming.named:  # Also under that lock, so that no twin slips in after it.
-                        self._memory.record(self._db, one, job.events)
+                self._record_late(one)
             with self._alone(one):
                 self._displaced(one) if job.displaced else self._finished(one, job)
+
+    def _record_late(self, one: OutgoingMessage) -> None:
+        try:
+            self._memory.record(self._outside, one, one.job.events)
+            if one.naming.named:  # Also under that lock, so that no twin slips in after it.
+                self._memory.record(self._db, one, one.job.events)
+        except Error as error:
+            logger.error("Email %s (%s) is not recorded: %r", one.email.pk, one.email.status, error)
 
     def _finished(self, one: OutgoingMessage, job: Job) -> None:
         one.report(reports.result_of(job.email, recorded=job.in_history))

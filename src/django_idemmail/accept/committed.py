@@ -11,7 +11,7 @@ from django.db import Error
 from django_idemmail import clock, private
 from django_idemmail.accept import intake
 from django_idemmail.accept.message import OutgoingMessage
-from django_idemmail.database import Database
+from django_idemmail.database import Database, backlog
 from django_idemmail.database.connection import SecondConnection
 from django_idemmail.delivery import handoff, nesting, repeats, reports
 from django_idemmail.delivery.holding import Holder
@@ -31,6 +31,7 @@ class Handover:
         self._db = db
         self._queued: list[tuple[Email, Receipt]] = []
         self._unstored: list[OutgoingMessage] = []
+        """Their rows have yet to be written."""
         self._neglected: list[UUID] = []
 
     def add(self, one: OutgoingMessage) -> None:
@@ -44,8 +45,14 @@ class Handover:
     def store_after_commit(self, one: OutgoingMessage) -> None:
         """A transaction that cannot get SQLite's write lock has written nothing to belong with."""
         logger.warning("SQLite is locked, so email %s is stored after the commit.", one.email.pk)
+        db = self._db
+
+        def store() -> None:
+            with db.atomic(savepoint=False):
+                intake.store_unclaimed(db, self._unstored)
+                db.on_commit(self._unstored.clear)
+
         if not self._unstored:
-            db, store = self._db, partial(intake.store_unclaimed, self._db, self._unstored)
             db.after_commit(partial(db.run_eventually, store))
             private.put_last_commit_hook_first(db.connection)
         self._unstored.append(one)
@@ -88,7 +95,7 @@ class Handover:
 
     def _start(self) -> None:
         db = self._db
-        ours = [(email, receipt) for email, receipt in self._queued if self._claim(email, receipt)]
+        ours = [queued for queued in self._stored() if self._claim(*queued)]
         held_back = handoff.start(db, [email for email, _ in ours])
         for email, receipt in ours:
             receipt.report(held_back.get(email.pk) or reports.result_of(email))
@@ -97,6 +104,15 @@ class Handover:
             untried = db.rows(Email).filter(pk__in=self._neglected, attempts=0).exclude(service="")
             with suppress(Error):
                 handoff.nudge(db, db.read(lambda: list(untried.values_list("pk", flat=True))))
+
+    def _stored(self) -> list[tuple[Email, Receipt]]:
+        """The others are the backlog's, which must find them as they were."""
+        if self._unstored:
+            backlog.flush(after_commit=True)
+        late = {one.email.pk for one in self._unstored[:]}
+        for pk in late:
+            logger.error("Email %s is not stored yet; deliver_emails takes over once it is.", pk)
+        return [(email, receipt) for email, receipt in self._queued if email.pk not in late]
 
     def _claim(self, email: Email, receipt: Receipt) -> bool:
         if len(self._queued) == 1 and handoff.claims_keys_of(email):

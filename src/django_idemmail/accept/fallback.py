@@ -43,7 +43,7 @@ def choose(
         logger.error("%s %r", summary, error)
         raise DeliveryUnknown(summary) from error
     one.start()
-    if busy and (holder := Memory(own).holder(one.claim, remember=True) or _look(outside, one)):
+    if busy and (holder := Memory(own).take(one.claim) or _look(outside, one)):
         return holder
     try:
         one.validate()

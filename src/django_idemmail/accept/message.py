@@ -23,6 +23,9 @@ from django_idemmail.signals import SendResult
 
 
 class OutgoingMessage(Outgoing):
+    workspace: str | None = None
+    """The name that the WORKSPACE setting gave."""
+
     def __init__(
         self, message: Any, route: Route, batch_size: int, *, in_transaction: bool
     ) -> None:

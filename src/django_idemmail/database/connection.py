@@ -38,7 +38,7 @@ class Database:
         # Reads go to the primary too: a lagging replica would miss a claim.
         self.alias = alias or router.db_for_write(Email)
         self._unreachable: tuple[float, OperationalError] | None = None
-        self._was_locked = False
+        self._was_locked = self._was_unreadable = False
 
     @property
     def connection(self) -> Any:
@@ -94,8 +94,10 @@ class Database:
         return result
 
     def read(self, work: Callable[[], T]) -> T:
-        with self.no_second_wait():
-            return self._run(work, writes=False)
+        with sqlite.impatient(self.connection) if self._was_unreadable else nullcontext():
+            result = self._run(work, writes=False)
+        self._was_unreadable = False
+        return result
 
     def read_even_if_stale(self, work: Callable[[], T]) -> T:
         """For what holds mail back, where an old answer is better than none."""
@@ -145,12 +147,12 @@ class Database:
         except errors.Busy:
             # Beside a cursor that the caller has open, SQLite refuses a write without waiting.
             wait = sqlite.wait_in_wal_mode(connection)
-            while wait and time.monotonic() < began + max(wait, patience):
+            if wait and time.monotonic() < (deadline := began + max(wait, patience)):
                 with suppress(errors.Busy):
                     place = recorder.Place.of(connection, ask=False)
-                    return recorder.call(place, work, undoable=True)
-                time.sleep(0.01)
+                    return recorder.call_until(deadline, place, work, undoable=True)
             self._was_locked = True
+            self._was_unreadable |= not writes and not sqlite.is_impatient(connection)
             raise
         finally:
             if from_pool:
@@ -220,7 +222,7 @@ class SecondConnection(Database):
         super().__init__(caller.alias)
         self.caller = caller
         self._callers_connection = like if like and like.alias == self.alias else caller.connection
-        self._late = self._caller_has_no_lock = False
+        self._late = False
 
     @property
     def in_transaction(self) -> bool:
@@ -237,18 +239,15 @@ class SecondConnection(Database):
         except Error:
             if not self.caller.in_transaction or self.caller.isolation == isolation.STRICT:
                 raise
-        return self._read_in_callers_transaction(work)
-
-    def _read_in_callers_transaction(self, work: Callable[[], T]) -> T:
-        caller = self.caller
-        if caller.connection.vendor == "sqlite" and not self._caller_has_no_lock:
-            # A first read with no write lock could fail the caller's next write.
-            with suppress(errors.Busy):
-                return caller.run(work)
-            # Then it has read already, and may be the only one that can; or no write would work.
-            self._caller_has_no_lock = True
-        with sqlite.impatient(caller.connection):
-            return caller.read(work)
+        connection = self.caller.connection
+        if connection.vendor != "sqlite" or sqlite.has_a_lock(connection):
+            return self.caller.read(work)  # A writer who waits for that lock keeps others out.
+        # A lock that we took would last as long as the transaction, and could fail it.
+        deadline = time.monotonic() + (0 if self._was_unreadable else sqlite.wait(connection))
+        self._was_unreadable = True
+        result = recorder.call_until(deadline, self._place, work, undoable=False)
+        self._was_unreadable = False
+        return result
 
     def run_eventually(self, work: Callable[[], object], *, patience: float = 0) -> None:
         try:

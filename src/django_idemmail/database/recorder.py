@@ -201,6 +201,15 @@ def call(place: Place | None, work: Callable[[], T], *, undoable: bool) -> T:
     return call.result
 
 
+def call_until(deadline: float, place: Place, work: Callable[[], T], *, undoable: bool) -> T:
+    """Wait for SQLite's lock in short turns, so that other callers get theirs."""
+    while time.monotonic() < deadline:
+        with suppress(Busy):
+            return call(place, work, undoable=undoable)
+        time.sleep(0.01)
+    return call(place, work, undoable=undoable)
+
+
 _recorder = _Recorder()
 _inherited: list[_Recorder] = []
 

@@ -1,4 +1,4 @@
-"""SQLite has one writer at a time. On other databases, these do nothing."""
+"""SQLite has one writer at a time. On other databases, there is nothing to do or wait for."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -38,14 +38,34 @@ def impatient(connection: Any) -> Iterator[None]:
         _pragma(connection, f"busy_timeout = {usual}")
 
 
+def wait(connection: Any) -> float:
+    """For how long it waits for a lock."""
+    return _pragma(connection, "busy_timeout") / 1000
+
+
+def is_impatient(connection: Any) -> bool:
+    is_open = connection.vendor == "sqlite" and connection.connection is not None
+    return is_open and wait(connection) <= BRIEF_WAIT
+
+
+def has_a_lock(connection: Any) -> bool:
+    """Whether its transaction has read or written. Only then does SQLite refuse a checkpoint."""
+    try:
+        with impatient(connection):
+            _pragma(connection, "main.wal_checkpoint(PASSIVE)")  # Nothing, unless in WAL mode.
+    except Error as error:
+        return error_name(error) == "SQLITE_LOCKED"
+    return False
+
+
 def wait_in_wal_mode(connection: Any) -> float:
     """For how long it would wait for the lock, where an open cursor keeps no other from writing."""
     if connection.vendor != "sqlite" or connection.connection is None:
         return 0
-    wait = _pragma(connection, "busy_timeout") / 1000
+    usual = wait(connection)
     with suppress(Error), impatient(connection):  # The other modes may be too locked to tell.
         if _pragma(connection, "journal_mode") == "wal":
-            return wait
+            return usual
     return 0
 
 

@@ -81,6 +81,10 @@ class Gates:
         self.suppressed.look_up(self.db, job.envelope.recipients)
         return bool(self._suppressed(job))
 
+    def stops_unstored(self, job: Job) -> bool:
+        """At its point of no return. With a head start it has passed no gate, and has no write."""
+        return not job.stored and bool(self._suppressed(job))
+
     def _suppressed(self, job: Job) -> dict[str, str]:
         if job.in_history and not job.stored:  # No write at its point of no return will tell.
             self.suppressed.look_up(self.db, job.envelope.recipients, only_new=True)

@@ -50,6 +50,12 @@ class Holder:
         facts = (email.status, email.envelope_hash, email.content_hash, email.queued_at is None)
         return cls(key.digest, None, email.pk, None, key.visitor, expired, *facts)
 
+    @classmethod
+    def claiming(cls, key: Key, email: Email, *, lapsed: bool) -> Self:
+        """Another thread's claim is on its way to the database."""
+        facts = (Status.QUEUED, email.envelope_hash, email.content_hash, True)
+        return cls(key.digest, email.token, email.pk, None, key.visitor, lapsed, *facts)
+
     @property
     def busy(self) -> bool:
         """Its owner is still at work, and may yet free it. Otherwise a repeat is a replay."""

@@ -292,6 +292,7 @@ class Runner:
             assert isinstance(attempt, Attempt)
             # An email with a row must not leave unrecorded, or a worker would send it again.
             unrecorded = failure if job.stored and (job.email.size or not job.fails_open) else None
+            job.displaced = job.displaced or self.gates.stops_unstored(job)
             if not (job.displaced or unrecorded):
                 self._send_last_byte(job, attempt)
                 continue

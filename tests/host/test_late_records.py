@@ -1,0 +1,133 @@
+"""SQLite's lock is taken, so an email's row is written late."""
+
+import threading
+from contextlib import closing
+
+import pytest
+from django.contrib.auth.models import Group
+from django.db import connection, transaction
+
+from django_idemmail.database import backlog
+from django_idemmail.exceptions import DeliveryUnknown, IdempotencyUnavailable
+from django_idemmail.models import Email, Workspace
+from tests.host.support import assert_history, history, in_threads, lock_sqlite, only, sql
+from tests.support.mail import deliver, send
+
+pytestmark = [pytest.mark.host, only("sqlite")]
+
+
+def start_a_send_that_waits_for_the_lock():
+    def note(execute, statement, *rest):
+        if statement.startswith("INSERT"):
+            waiting.set()
+        return execute(statement, *rest)
+
+    def plain(_):
+        sql("PRAGMA busy_timeout = 60000")
+        with connection.execute_wrapper(note):
+            send()
+
+    waiting = threading.Event()
+    (thread := threading.Thread(target=in_threads, args=[plain, 1])).start()
+    assert waiting.wait(30)
+    return thread
+
+
+@pytest.mark.parametrize("delivery", ["inline", "worker"])
+def test_a_double_click_beside_a_long_writer(site, smtp, configure, delivery):
+    def scenario():
+        lock_sqlite("IMMEDIATE", seconds=1.5)
+        first = start_a_send_that_waits_for_the_lock()
+        replayed = send().replayed
+        first.join()
+        return replayed
+
+    configure(DELIVERY=delivery)
+    site.database["OPTIONS"]["timeout"] = 0.3
+    assert site.run(scenario) is True
+    deliver()
+    assert (smtp.subjects, history()) == (["Receipt"], {"sent": 1})
+
+
+def test_a_transaction_neither_repeats_nor_waits_for_a_twin_that_waits_for_it(site, smtp):
+    def scenario():
+        with transaction.atomic():
+            Group.objects.create(name="Ours")
+            first = start_a_send_that_waits_for_the_lock()
+            with pytest.raises(DeliveryUnknown, match="being sent right now"):
+                send()
+        first.join()
+
+    site.run(scenario)
+    assert (smtp.subjects, Group.objects.count()) == (["Receipt"], 1)
+    assert_history(sent=1)
+
+
+@pytest.mark.parametrize("at_once", [True, False], ids=["just-late", "later"])
+@pytest.mark.parametrize("case", ["new", "repeat", "refused"])
+def test_named_mail_does_not_set_out_before_its_row_is_written(site, smtp, case, at_once):
+    def scenario(at_once):
+        def unlock_once_its_row_waits(execute, *statement):
+            if backlog._state.writes and at_once:
+                other.close()
+            return execute(*statement)
+
+        with (
+            closing(lock_sqlite("IMMEDIATE")) as other,
+            connection.execute_wrapper(unlock_once_its_row_waits),
+            transaction.atomic(),
+        ):
+            Group.objects.count()
+            send(key="k")
+
+    if case == "repeat":
+        send(key="k")
+    elif case == "refused":
+        smtp.fail("RCPT", "550 No such user")
+    site.database["OPTIONS"]["timeout"] = 0.2
+    site.run(scenario, at_once)
+    if not at_once:
+        assert Email.objects.filter(status="queued").update(due_at="2000-01-01T00:00Z") == 1
+        deliver()
+    expected = ([], {"failed": 1}) if case == "refused" else (["Receipt"], {"sent": 1})
+    assert (smtp.subjects, history()) == expected
+
+
+@pytest.mark.parametrize("id_is_reused", [False, True])
+def test_mail_keeps_a_workspace_that_was_rolled_back(site, smtp, configure, id_is_reused):
+    def scenario(id_is_reused):
+        with backlog._state.flushing:  # The record waits until after the block.
+            with transaction.atomic():
+                send()
+                transaction.set_rollback(True)
+            if id_is_reused:
+                Workspace.objects.create(name="other")
+
+    configure(WORKSPACE="shop")
+    site.run(scenario, id_is_reused)
+    assert Email.objects.get().workspace.name == "shop"
+    configure(WORKSPACE="other" if id_is_reused else "shop")
+    assert send().replayed is not id_is_reused
+
+
+def test_named_mail_never_goes_without_its_key_for_want_of_its_workspace(site, smtp, configure):
+    def scenario():
+        def unlock_after_a_refusal(execute, *statement):
+            try:
+                return execute(*statement)
+            except Exception:
+                other.rollback()
+                raise
+
+        with (
+            closing(lock_sqlite("IMMEDIATE")) as other,
+            transaction.atomic(),
+            connection.execute_wrapper(unlock_after_a_refusal),
+            pytest.raises(IdempotencyUnavailable),
+        ):
+            send(key="k")
+        return [send(key="k").replayed, send(key="k").replayed]
+
+    configure(WORKSPACE="shop")
+    site.database["OPTIONS"]["timeout"] = 0.1
+    assert (site.run(scenario), smtp.subjects) == ([False, True], ["Receipt"])
