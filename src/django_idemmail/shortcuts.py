@@ -52,7 +52,8 @@ async def asend(message: EmailMessage) -> int:
 
 
 def _keys(text: str) -> list[Key]:
-    return [Key.explicit(text, workspace.id_of(Database(), workspace.configured_name()))]
+    db, name = Database(), workspace.configured_name()
+    return [Key.explicit(text, workspace.id_of(name, db, db.outside_transaction()))]
 
 
 def _email(id: UUID | str) -> Email | None:

@@ -38,15 +38,15 @@ def test_a_double_click_beside_a_long_writer(site, smtp, configure, delivery):
     def scenario():
         lock_sqlite("IMMEDIATE", seconds=1.5)
         first = start_a_send_that_waits_for_the_lock()
-        replayed = send().replayed
+        send()
         first.join()
-        return replayed
 
     configure(DELIVERY=delivery)
     site.database["OPTIONS"]["timeout"] = 0.3
-    assert site.run(scenario) is True
+    site.run(scenario)
     deliver()
     assert (smtp.subjects, history()) == (["Receipt"], {"sent": 1})
+    assert Email.objects.get().repeats == 1
 
 
 def test_a_transaction_neither_repeats_nor_waits_for_a_twin_that_waits_for_it(site, smtp):
@@ -131,3 +131,55 @@ def test_named_mail_never_goes_without_its_key_for_want_of_its_workspace(site, s
     configure(WORKSPACE="shop")
     site.database["OPTIONS"]["timeout"] = 0.1
     assert (site.run(scenario), smtp.subjects) == ([False, True], ["Receipt"])
+
+
+def test_a_transaction_replays_beside_another_repeat_that_has_yet_to_find_out(site, smtp):
+    def scenario():
+        def hold(execute, *statement):
+            there.set()
+            go_on.wait(30)
+            return execute(*statement)
+
+        def plain(_):
+            with connection.execute_wrapper(hold):
+                send()
+
+        send()
+        there, go_on = threading.Event(), threading.Event()
+        (other := threading.Thread(target=in_threads, args=[plain, 1])).start()
+        there.wait(30)
+        with transaction.atomic():
+            replayed = send().replayed
+        go_on.set()
+        other.join()
+        return replayed
+
+    assert (site.run(scenario), smtp.subjects) == (True, ["Receipt"])
+
+
+def test_a_queued_twin_meets_the_record_of_mail_that_went_meanwhile(site, smtp, configure):
+    def scenario():
+        def after_its_twin_is_queued(execute, statement, *rest):
+            if statement.startswith("INSERT"):
+                there.set()
+                go_on.wait(30)
+            return execute(statement, *rest)
+
+        def plain(_):
+            with connection.execute_wrapper(after_its_twin_is_queued):
+                send()
+
+        there, go_on = threading.Event(), threading.Event()
+        with transaction.atomic():
+            Group.objects.create(name="Ours")
+            (other := threading.Thread(target=in_threads, args=[plain, 1])).start()
+            there.wait(30)
+            send()
+            go_on.set()
+            other.join()  # It gives up on our lock, and sends.
+
+    configure(DELIVERY="worker")
+    site.database["OPTIONS"]["timeout"] = 0.3
+    site.run(scenario)
+    deliver()
+    assert (smtp.subjects, history()) == (["Receipt"], {"sent": 1})

@@ -135,7 +135,7 @@ class Batch:
 
     @cached_property
     def _workspace_id(self) -> int | None:
-        return workspace.id_of(self._db, self._workspace)
+        return workspace.id_of(self._workspace, self._db, self._outside)
 
     def _submit_gathered(self) -> None:
         gathered, self._gathered = self._gathered, []
@@ -150,7 +150,8 @@ class Batch:
             self._take_results()
         answers: dict[OutgoingMessage, intake.Answer] = dict.fromkeys(group, failure)
         try:
-            answers = answers if failure else self._answers_to(group)
+            with self._memory.claiming([one.claim for one in group if self._may_wait(one)]):
+                answers = answers if failure else self._answers_to(group)
             # The winners first, so that an exception finds none of them without an owner.
             for one in sorted(group, key=lambda one: answers[one] is not None):
                 with self._alone(one):
@@ -162,9 +163,8 @@ class Batch:
                         self._free_keys_of(one)
             raise
         finally:
-            running = set(self._running.values())
-            for one in group:  # Or its key would be busy for good.
-                self._memory.forget(one.claim, only_if_claiming=one in running)
+            for one in set(group).difference(self._running.values()):
+                self._memory.forget(one.claim)  # Or its key would be busy for good.
         if self._runner.busy:
             self._runner.start()
         self._runner.call_off()
@@ -175,15 +175,19 @@ class Batch:
             if intake.ensure_row(self._outside, one):
                 self._start(one)
 
+    def _may_wait(self, one: OutgoingMessage) -> bool:
+        """Whether it claims a guessed key on the caller's connection, however long that takes."""
+        on_own_connection = one.queued or not isinstance(self._outside, SecondConnection)
+        return on_own_connection and not (one.naming.named or one.deferred)
+
     def _answers_to(self, group: list[OutgoingMessage]) -> dict[OutgoingMessage, intake.Answer]:
         answers: dict[OutgoingMessage, intake.Answer] = {}
+        # Two threads must not both find the second connection late, and both send.
+        may_be_late = isinstance(self._outside, SecondConnection)
         for one in group:
             one.queue(one.send_at) if one.queued else one.start()
-            if one.naming.named or one.deferred:
-                answers[one] = self._memory.holder(one.claim)
-            else:  # Or a thread that finds the database busy would send while this one waits.
-                on_own_connection = one.queued or not isinstance(self._outside, SecondConnection)
-                answers[one] = self._memory.take(one.claim, while_claiming=on_own_connection)
+            at_risk = may_be_late and not (one.queued or one.naming.named)
+            answers[one] = self._memory.holder(one.claim, remember=at_risk)
         if new := [one for one in group if not answers[one]]:
             needs_a_row = any(one.naming.named or one.queued for one in new)
             try:

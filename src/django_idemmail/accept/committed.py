@@ -107,8 +107,7 @@ class Handover:
 
     def _stored(self) -> list[tuple[Email, Receipt]]:
         """The others are the backlog's, which must find them as they were."""
-        if self._unstored:
-            backlog.flush(after_commit=True)
+        backlog.flush(after_commit=True)  # It may also hold the record of a twin that has gone.
         late = {one.email.pk for one in self._unstored[:]}
         for pk in late:
             logger.error("Email %s is not stored yet; deliver_emails takes over once it is.", pk)

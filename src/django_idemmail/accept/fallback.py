@@ -43,7 +43,7 @@ def choose(
         logger.error("%s %r", summary, error)
         raise DeliveryUnknown(summary) from error
     one.start()
-    if busy and (holder := Memory(own).take(one.claim) or _look(outside, one)):
+    if busy and (holder := _holder(Memory(own), outside, one)):
         return holder
     try:
         one.validate()
@@ -63,11 +63,14 @@ def _take_sqlites_lock(own: Database) -> bool:
     return False
 
 
-def _look(db: Database, one: OutgoingMessage) -> Holder | None:
+def _holder(memory: Memory, db: Database, one: OutgoingMessage) -> Holder | None:
     """Where nothing can be written, the keys may still be read."""
+    if holder := memory.holder(one.claim, remember=True):
+        return holder
+    rival = memory.rival(one.claim)  # Before the read, which finds those that have won by now.
     with suppress(Error):
-        return db.read_even_if_stale(lambda: claims.holders(db, [one.claim])[0])
-    return None
+        return db.read_even_if_stale(lambda: claims.holders(db, [one.claim])[0]) or rival
+    return rival
 
 
 def unavailable(error: Error) -> IdempotencyUnavailable:

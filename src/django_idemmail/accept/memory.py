@@ -2,16 +2,15 @@
 
 import os
 import threading
-import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.db.models import Model
 
 from django_idemmail.accept import workspace
 from django_idemmail.accept.message import OutgoingMessage
-from django_idemmail.conf import config
 from django_idemmail.database import Database, parts, sql
 from django_idemmail.delivery import claims
 from django_idemmail.delivery.claims import Claim
@@ -19,29 +18,16 @@ from django_idemmail.delivery.holding import Holder
 from django_idemmail.keys.derive import Key
 from django_idemmail.models import Email, Status
 
-
-class _Entry(NamedTuple):
-    key: Key
-    email: Email
-    claiming_until: float
-    """Zero, unless it is here only until the database answers its claim."""
-
-    @property
-    def holder(self) -> Holder:
-        if not self.claiming_until:
-            return Holder.in_memory(self.key, self.email)
-        lapsed = time.monotonic() > self.claiming_until
-        return Holder.claiming(self.key, self.email, lapsed=lapsed)
-
-
 _lock = threading.Lock()
-_remembered: dict[tuple[Any, ...], _Entry] = {}
+_remembered: dict[tuple[Any, ...], tuple[Key, Email]] = {}
+_claiming: dict["Memory", Sequence[Claim]] = {}
 
 
 def _forget_after_fork() -> None:
     global _lock
     _lock = threading.Lock()
     _remembered.clear()
+    _claiming.clear()
 
 
 if hasattr(os, "register_at_fork"):
@@ -53,36 +39,48 @@ class Memory:
         connection = db.connection
         self._place = connection.settings_dict["NAME"], getattr(connection, "schema_name", None)
 
-    def holder(self, claim: Claim) -> Holder | None:
-        """Who has one of these keys. A claim that is on its way is left to the database."""
-        holder = self._holder(claim) if _remembered else None
-        return None if holder and holder.token else holder
-
-    def take(self, claim: Claim, *, while_claiming: bool = False) -> Holder | None:
-        """Who has one of these keys. If nobody does, they are this claim's from now."""
+    def holder(self, claim: Claim, *, remember: bool) -> Holder | None:
+        """Who has one of these keys. With `remember`, they are otherwise this claim's from now."""
         assert claim.email
-        until = time.monotonic() + config().lock_timeout if while_claiming else 0
+        if not (remember or _remembered):
+            return None
         with _lock:
-            if not (holder := self._holder(claim)):
-                for key in claim.keys:
-                    _remembered[self._place, key.digest] = _Entry(key, claim.email, until)
-        return holder
-
-    def _holder(self, claim: Claim) -> Holder | None:
-        for key in claim.keys:
-            entry = _remembered.get((self._place, key.digest))
-            holder = entry.holder if entry and entry.email is not claim.email else None
-            if holder and holder.holds_back(key):
-                return holder
+            for key in claim.keys:
+                entry = _remembered.get((self._place, key.digest))
+                if entry and entry[1] is not claim.email:
+                    holder = Holder.in_memory(*entry)
+                    if holder.holds_back(key):
+                        return holder
+            if remember:
+                _remembered.update({(self._place, k.digest): (k, claim.email) for k in claim.keys})
         return None
 
-    def forget(self, claim: Claim, *, only_if_claiming: bool = False) -> None:
+    @contextmanager
+    def claiming(self, wanted: Sequence[Claim]) -> Iterator[None]:
+        """Enter it before asking for a `holder`, so that one of two threads sees the other."""
+        try:
+            _claiming[self] = wanted
+            yield
+        finally:
+            _claiming.pop(self, None)
+
+    def rival(self, claim: Claim) -> Holder | None:
+        """A thread that still waits for the database with one of these keys, and may win it."""
+        rivals = {
+            key.digest: Holder.claiming(key, other.email)
+            for memory, wanted in _claiming.copy().items()
+            if memory._place == self._place
+            for other in wanted
+            for key in other.keys
+            if other.email
+        }
+        return claims.obstacle(claim, rivals)
+
+    def forget(self, claim: Claim) -> None:
         if _remembered:
             with _lock:
                 for name in ((self._place, key.digest) for key in claim.keys):
-                    if (entry := _remembered.get(name)) is None or entry.email is not claim.email:
-                        continue
-                    if entry.claiming_until or not only_if_claiming:
+                    if name in _remembered and _remembered[name][1] is claim.email:
                         del _remembered[name]
 
     def record(self, db: Database, outgoing: OutgoingMessage, events: Sequence[Model]) -> None:

@@ -1,5 +1,6 @@
 """The workspace that the WORKSPACE setting gives the backend's mail."""
 
+from contextlib import suppress
 from functools import partial
 
 from django_idemmail.conf import config, workspace_name
@@ -21,7 +22,7 @@ def get_or_create(db: Database, name: str) -> int:
     return db.rows(Workspace).get_or_create(name=name)[0].pk
 
 
-def id_of(db: Database, name: str | None) -> int | None:
+def id_of(name: str | None, db: Database, outside: Database) -> int | None:
     if name is None:
         return None
 
@@ -31,9 +32,9 @@ def id_of(db: Database, name: str | None) -> int | None:
     create = partial(get_or_create, db, name)
     # Outside the caller's transaction: others would wait for a row made in it, and on SQLite
     # even a read there makes the caller's next write fail beside another writer.
-    outside = db.outside_transaction()
-    reader = outside if db.connection.vendor == "sqlite" else db
-    try:
-        return reader.read_even_if_stale(find) or outside.run(create)
-    except Busy:
-        return db.run(create)
+    if found := (outside if db.connection.vendor == "sqlite" else db).read_even_if_stale(find):
+        return found
+    if outside is not db:
+        with suppress(Busy):
+            return outside.run(create)
+    return db.run(create)

@@ -77,7 +77,7 @@ def holders(db: Database, claims: Sequence[Claim]) -> list[Holder | None]:
     stored = holding.read(db, _keys_of(claims))
     for claim in claims:
         claim.seen_taken = any(key.digest in stored for key in claim.keys)
-    return [_obstacle(claim, stored) for claim in claims]
+    return [obstacle(claim, stored) for claim in claims]
 
 
 def claim(db: Database, claims: Sequence[Claim]) -> list[Holder | None]:
@@ -213,7 +213,7 @@ def _read_after_lapses(
     lapsed: dict[UUID | None, Email] = {}
     for _ in range(_ROUNDS):
         stored = holding.read(db, _keys_of(claims))
-        holders = [_obstacle(claim, stored) for claim in claims]
+        holders = [obstacle(claim, stored) for claim in claims]
         settled = True
         for claim, holder in zip(claims, holders, strict=True):
             if holder is None or holder.email_id is None:
@@ -230,7 +230,7 @@ def _read_after_lapses(
     return stored, holders
 
 
-def _obstacle(claim: Claim, stored: dict[UUID, Holder]) -> Holder | None:
+def obstacle(claim: Claim, stored: dict[UUID, Holder]) -> Holder | None:
     found = ((key, stored[key.digest]) for key in claim.keys if key.digest in stored)
     return next((holder for key, holder in found if holder.holds_back(key)), None)
 

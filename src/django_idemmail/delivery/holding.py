@@ -51,10 +51,10 @@ class Holder:
         return cls(key.digest, None, email.pk, None, key.visitor, expired, *facts)
 
     @classmethod
-    def claiming(cls, key: Key, email: Email, *, lapsed: bool) -> Self:
+    def claiming(cls, key: Key, email: Email) -> Self:
         """Another thread's claim is on its way to the database."""
         facts = (Status.QUEUED, email.envelope_hash, email.content_hash, True)
-        return cls(key.digest, email.token, email.pk, None, key.visitor, lapsed, *facts)
+        return cls(key.digest, email.token, email.pk, None, key.visitor, False, *facts)
 
     @property
     def busy(self) -> bool:

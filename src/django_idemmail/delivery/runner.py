@@ -302,7 +302,7 @@ class Runner:
                 logger.warning("Email %s waits for the database: %s", job.email.pk, unrecorded)
                 job.stop(unrecorded)
                 self._conclude(job)
-            elif self.gates.newly_suppressed(job):
+            elif not job.stored or self.gates.newly_suppressed(job):
                 job.displaced, job.email.attempts = False, job.email.attempts - 1
                 job.outcome = _START_AGAIN
                 self._wait(job, 0)
