@@ -1,5 +1,6 @@
 """SQLite's lock is taken, so an email's row is written late."""
 
+import gc
 import threading
 from contextlib import closing
 
@@ -10,7 +11,7 @@ from django.db import connection, transaction
 from django_idemmail.database import backlog
 from django_idemmail.exceptions import DeliveryUnknown, IdempotencyUnavailable
 from django_idemmail.models import Email, Workspace
-from tests.host.support import assert_history, history, in_threads, lock_sqlite, only, sql
+from tests.host.support import assert_history, history, in_threads, lock_sqlite, on, only, sql
 from tests.support.mail import deliver, send
 
 pytestmark = [pytest.mark.host, only("sqlite")]
@@ -183,3 +184,24 @@ def test_a_queued_twin_meets_the_record_of_mail_that_went_meanwhile(site, smtp, 
     site.run(scenario)
     deliver()
     assert (smtp.subjects, history()) == (["Receipt"], {"sent": 1})
+
+
+@on("immediate")
+def test_a_refused_write_leaves_no_cursor_for_another_thread_to_collect(site, smtp):
+    def scenario():
+        def collect_and_unlock():
+            gc.collect()  # An open cursor would wait for our connection, and stop every thread.
+            other.close()
+
+        gc.disable()
+        connection.ensure_connection()
+        other = lock_sqlite("IMMEDIATE")
+        send()
+        sql("PRAGMA busy_timeout = 5000")
+        threading.Timer(0.3, collect_and_unlock).start()
+        with transaction.atomic():
+            Group.objects.create(name="Ours")
+
+    site.database["OPTIONS"]["timeout"] = 0.1
+    site.run(scenario)
+    assert (smtp.subjects, Group.objects.count()) == (["Receipt"], 1)

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db import transaction
 
-from django_idemmail.database import errors
+from django_idemmail.database import errors, sqlite
 
 USUAL, STRICT = "read committed", "serializable"
 
@@ -50,6 +50,7 @@ def atomic(connection: Any, *, savepoint: bool = True) -> Iterator[None]:
     """A transaction that we begin needs no more than the usual level."""
     ours = not connection.in_atomic_block and connection.get_autocommit()
     with (
+        sqlite.leaving_no_cursor() if connection.vendor == "sqlite" else nullcontext(),
         errors.back_in_autocommit(connection) if ours else nullcontext(),
         transaction.atomic(using=connection.alias, savepoint=savepoint),
     ):

@@ -1,11 +1,14 @@
 """SQLite has one writer at a time. On other databases, there is nothing to do or wait for."""
 
+import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.db import Error
 
+from django_idemmail.exceptions import causes
 from django_idemmail.models import Email
 
 BRIEF_WAIT = 0.05
@@ -36,6 +39,22 @@ def impatient(connection: Any) -> Iterator[None]:
         yield
     finally:
         _pragma(connection, f"busy_timeout = {usual}")
+
+
+@contextmanager
+def leaving_no_cursor() -> Iterator[None]:
+    """A refused BEGIN leaves Django's cursor open, in a traceback that only the collector frees.
+
+    On another thread, that would freeze the process while this connection waits for a lock.
+    """
+    callers_own = sys.exception()
+    try:
+        yield
+    except Error as error:
+        if error_name(error).startswith("SQLITE_BUSY"):
+            for link in causes(error, since=callers_own):
+                traceback.clear_frames(link.__traceback__)
+        raise
 
 
 def wait(connection: Any) -> float:
