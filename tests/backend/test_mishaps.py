@@ -11,7 +11,7 @@ from django.db import OperationalError, transaction
 from django.db import connection as database
 
 from django_idemmail import signals
-from django_idemmail.accept import fallback
+from django_idemmail.accept.memory import Memory
 from django_idemmail.backends import EmailBackend
 from django_idemmail.database import Database, backlog
 from django_idemmail.delivery import records
@@ -108,7 +108,7 @@ def test_a_pause_that_was_not_written_never_undoes_the_result(smtp, monkeypatch,
 
 @on_sqlite
 def test_an_interrupted_send_leaves_no_key_in_memory(smtp, monkeypatch):
-    raise_once(monkeypatch, fallback, "_look", SoftTimeLimitExceeded())
+    raise_once(monkeypatch, Memory, "rival", SoftTimeLimitExceeded())
     with pytest.raises(SoftTimeLimitExceeded), transaction.atomic():
         send()
     assert send().status == "sent"

@@ -20,7 +20,7 @@ from django_idemmail.models import Email, Status
 
 _lock = threading.Lock()
 _remembered: dict[tuple[Any, ...], tuple[Key, Email]] = {}
-_claiming: dict["Memory", Sequence[Claim]] = {}
+_claiming: dict[object, tuple[tuple[Any, ...], Sequence[Claim]]] = {}
 
 
 def _forget_after_fork() -> None:
@@ -59,7 +59,7 @@ class Memory:
     def claiming(self, wanted: Sequence[Claim]) -> Iterator[None]:
         """Enter it before asking for a `holder`, so that one of two threads sees the other."""
         try:
-            _claiming[self] = wanted
+            _claiming[self] = self._place, wanted
             yield
         finally:
             _claiming.pop(self, None)
@@ -68,8 +68,8 @@ class Memory:
         """A thread that still waits for the database with one of these keys, and may win it."""
         rivals = {
             key.digest: Holder.claiming(key, other.email)
-            for memory, wanted in _claiming.copy().items()
-            if memory._place == self._place
+            for place, wanted in _claiming.copy().values()
+            if place == self._place
             for other in wanted
             for key in other.keys
             if other.email
