@@ -52,8 +52,8 @@ async def asend(message: EmailMessage) -> int:
 
 
 def _keys(text: str) -> list[Key]:
-    db, name = Database(), workspace.configured_name()
-    return [Key.explicit(text, workspace.id_of(name, db, db.outside_transaction()))]
+    db = Database()
+    return [Key.explicit(text, workspace.Configured(db, db.outside_transaction()).id)]
 
 
 def _email(id: UUID | str) -> Email | None:

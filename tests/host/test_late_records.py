@@ -2,7 +2,7 @@
 
 import gc
 import threading
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 from django.contrib.auth.models import Group
@@ -12,7 +12,8 @@ from django_idemmail.database import backlog
 from django_idemmail.exceptions import DeliveryUnknown, IdempotencyUnavailable
 from django_idemmail.models import Email, Workspace
 from tests.host.support import assert_history, history, in_threads, lock_sqlite, on, only, sql
-from tests.support.mail import deliver, send
+from tests.support import mail
+from tests.support.mail import deliver, message, send
 
 pytestmark = [pytest.mark.host, only("sqlite")]
 
@@ -205,3 +206,26 @@ def test_a_refused_write_leaves_no_cursor_for_another_thread_to_collect(site, sm
     site.database["OPTIONS"]["timeout"] = 0.1
     site.run(scenario)
     assert (smtp.subjects, Group.objects.count()) == (["Receipt"], 1)
+
+
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_a_batch_waits_once_for_its_new_workspace(site, smtp, configure, in_transaction):
+    def scenario(in_transaction):
+        def note_the_wait(execute, statement, *rest):
+            if statement.startswith(("INSERT", "DELETE", "UPDATE")):
+                waits.append(connection.connection.execute("PRAGMA busy_timeout").fetchone()[0])
+            return execute(statement, *rest)
+
+        waits = []
+        with (
+            closing(lock_sqlite("IMMEDIATE")),
+            transaction.atomic() if in_transaction else nullcontext(),
+            connection.execute_wrapper(note_the_wait),
+        ):
+            mail.connection().send_messages([message(f"Order {n}") for n in range(4)])
+        return waits.count(300), sql("PRAGMA busy_timeout")
+
+    configure(WORKSPACE="shop")
+    site.database["OPTIONS"]["timeout"] = 0.3
+    assert site.run(scenario, in_transaction) == [1, [[300]]]
+    assert list(Email.objects.values_list("workspace__name", "status")) == [("shop", "sent")] * 4

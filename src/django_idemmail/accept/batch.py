@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from functools import cached_property
 from uuid import UUID, uuid4
 
 from django.core.mail import EmailMessage
@@ -57,6 +56,7 @@ class Batch:
         ):
             self._db = BesideThePool(self._db)
         self._outside = self._db.outside_transaction()
+        self._workspace = workspace.Configured(self._db, self._outside)
         self._memory = Memory(self._db)
         self._gathered: list[OutgoingMessage] = []
         self._contested: list[OutgoingMessage] = []
@@ -113,8 +113,8 @@ class Batch:
         one.claim.takes_over = takes_over
         one.email.token = self._token  # So that one write can move several.
         try:
-            one.workspace = self._workspace
-            one.derive_keys(self._db, self._workspace_id)
+            one.workspace = self._workspace.name
+            one.derive_keys(self._db, self._workspace.id)
         except Error as error:
             one.queued = one.deferred = False
             self._submit([one], error)
@@ -128,14 +128,6 @@ class Batch:
         most = _QUEUED_PER_COMMIT if one.queued else self._runner.takes_at_once
         if len(self._gathered) >= most:
             self._submit_gathered()
-
-    @cached_property
-    def _workspace(self) -> str | None:
-        return workspace.configured_name()
-
-    @cached_property
-    def _workspace_id(self) -> int | None:
-        return workspace.id_of(self._workspace, self._db, self._outside)
 
     def _submit_gathered(self) -> None:
         gathered, self._gathered = self._gathered, []
