@@ -294,6 +294,37 @@ def test_children_share_no_connection_with_the_process_that_forked(site, smtp, a
     assert_history(sent=50)
 
 
+@pytest.mark.parametrize("other", ["thread", "child"])
+def test_a_slow_query_of_one_send_holds_up_no_other(site, smtp, configure, other):
+    def scenario(other):
+        def stall(execute, statement, *rest):
+            if "idemmail_workspace" in statement:
+                there.set()
+                go_on.wait(60)
+            return execute(statement, *rest)
+
+        def slowly(_):
+            with connection.execute_wrapper(stall):
+                send("Order 0")
+
+        there, go_on = threading.Event(), threading.Event()
+        (slow := threading.Thread(target=in_threads, args=[slowly, 1])).start()
+        there.wait(30)
+        kind = (
+            threading.Thread if other == "thread" else multiprocessing.get_context("fork").Process
+        )
+        (quick := kind(target=send, args=["Order 1"], daemon=True)).start()
+        quick.join(20)
+        held_up = quick.is_alive()
+        go_on.set()
+        slow.join()
+        return held_up
+
+    configure(WORKSPACE="shop")
+    assert site.run(scenario, other) is False
+    assert smtp.subjects == ["Order 1", "Order 0"]
+
+
 @needs_server
 def test_a_child_that_exits_leaves_its_parents_connections_working(site, smtp):
     def scenario():

@@ -2,9 +2,10 @@
 
 from datetime import UTC, datetime
 from email.utils import format_datetime
-from functools import cached_property
 from typing import Any
 from uuid import UUID
+
+from django.utils.functional import cached_property
 
 from django_idemmail.accept import anymail
 from django_idemmail.accept.controls import Controls

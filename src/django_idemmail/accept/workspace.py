@@ -1,7 +1,9 @@
 """The workspace that the WORKSPACE setting gives the backend's mail."""
 
 from contextlib import nullcontext, suppress
-from functools import cached_property, partial
+from functools import partial
+
+from django.utils.functional import cached_property
 
 from django_idemmail.conf import config, workspace_name
 from django_idemmail.database import Busy, Database, sqlite

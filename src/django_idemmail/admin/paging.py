@@ -1,8 +1,8 @@
-from functools import cached_property
 from typing import Any
 
 from django.core.paginator import Paginator
 from django.db.models import Count, Max, Q, QuerySet, Value
+from django.utils.functional import cached_property
 
 COUNT_AHEAD = 10_000
 _QUICKLY_READ = 30_000

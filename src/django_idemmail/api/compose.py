@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from email import message_from_bytes
 from email.message import MIMEPart
 from email.utils import format_datetime
-from functools import cached_property
 from typing import Any, NamedTuple
 from uuid import UUID, uuid4
 
 from django.core.mail import EmailMultiAlternatives
 from django.db.models import Q
+from django.utils.functional import cached_property
 
 from django_idemmail import clock, templating
 from django_idemmail.accept.outgoing import Outgoing

@@ -3,13 +3,13 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, ClassVar
 
 from django.core.signals import got_request_exception
 from django.db import Error, connections, transaction
 from django.db.models import QuerySet
 from django.http import HttpResponse
+from django.utils.functional import cached_property
 from django.utils.log import log_response
 from django.views.decorators.debug import sensitive_variables
 from rest_framework.exceptions import MethodNotAllowed

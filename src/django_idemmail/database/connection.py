@@ -4,11 +4,12 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 from django.db import Error, OperationalError, connections, router, transaction
 from django.db.models import Model, QuerySet
+from django.utils.functional import cached_property
 
 from django_idemmail import private
 from django_idemmail.database import (

@@ -4,13 +4,13 @@ import os
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import django
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.mail.backends.smtp import EmailBackend as DjangoSMTPBackend
+from django.utils.functional import cached_property
 
 from django_idemmail import private
 from django_idemmail.conf import Rate, duration_option

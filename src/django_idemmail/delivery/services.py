@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -12,6 +12,7 @@ from django.core.mail.backends import locmem
 from django.core.mail.backends.smtp import EmailBackend as DjangoSMTPBackend
 from django.core.signals import setting_changed
 from django.dispatch import receiver
+from django.utils.functional import cached_property
 from django.utils.module_loading import import_string
 
 from django_idemmail.conf import config

@@ -1,10 +1,11 @@
 """The states of an email. `Email.status` is the word for it that people and programs see."""
 
 from enum import Enum
-from functools import cached_property, reduce
+from functools import reduce
 from operator import or_
 
 from django.db.models import Q
+from django.utils.functional import cached_property
 
 from django_idemmail.models import Email, Status
 

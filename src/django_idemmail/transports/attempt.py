@@ -3,11 +3,11 @@
 import hashlib
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
-from functools import cached_property
 from smtplib import SMTPResponseException
 from typing import Any, Self
 
 from django.utils.encoding import force_str
+from django.utils.functional import cached_property
 
 from django_idemmail.exceptions import DeliveryError, DeliveryFailed, DeliveryUnknown
 from django_idemmail.message.content import Content
