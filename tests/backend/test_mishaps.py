@@ -11,9 +11,9 @@ from django.db import OperationalError, transaction
 from django.db import connection as database
 
 from django_idemmail import signals
-from django_idemmail.accept.memory import Memory
 from django_idemmail.backends import EmailBackend
 from django_idemmail.database import Database, backlog
+from django_idemmail.database.connection import SecondConnection
 from django_idemmail.delivery import records
 from django_idemmail.exceptions import DeliveryUnknown
 from django_idemmail.models import Email
@@ -108,7 +108,7 @@ def test_a_pause_that_was_not_written_never_undoes_the_result(smtp, monkeypatch,
 
 @on_sqlite
 def test_an_interrupted_send_leaves_no_key_in_memory(smtp, monkeypatch):
-    raise_once(monkeypatch, Memory, "rival", SoftTimeLimitExceeded())
+    raise_once(monkeypatch, SecondConnection, "read_even_if_stale", SoftTimeLimitExceeded())
     with pytest.raises(SoftTimeLimitExceeded), transaction.atomic():
         send()
     assert send().status == "sent"

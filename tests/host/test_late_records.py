@@ -2,14 +2,20 @@
 
 import gc
 import threading
+import time
 from contextlib import closing, nullcontext
+from unittest import TestCase
 
 import pytest
 from django.contrib.auth.models import Group
 from django.db import connection, transaction
 
 from django_idemmail.database import backlog
-from django_idemmail.exceptions import DeliveryUnknown, IdempotencyUnavailable
+from django_idemmail.exceptions import (
+    DeliveryUnknown,
+    IdempotencyInProgress,
+    IdempotencyUnavailable,
+)
 from django_idemmail.models import Email, Workspace
 from tests.host.support import assert_history, history, in_threads, lock_sqlite, on, only, sql
 from tests.support import mail
@@ -18,7 +24,7 @@ from tests.support.mail import deliver, message, send
 pytestmark = [pytest.mark.host, only("sqlite")]
 
 
-def start_a_send_that_waits_for_the_lock():
+def start_a_send_that_waits_for_the_lock(**options):
     def note(execute, statement, *rest):
         if statement.startswith("INSERT"):
             waiting.set()
@@ -27,7 +33,7 @@ def start_a_send_that_waits_for_the_lock():
     def plain(_):
         sql("PRAGMA busy_timeout = 60000")
         with connection.execute_wrapper(note):
-            send()
+            send(**options)
 
     waiting = threading.Event()
     (thread := threading.Thread(target=in_threads, args=[plain, 1])).start()
@@ -51,12 +57,48 @@ def test_a_double_click_beside_a_long_writer(site, smtp, configure, delivery):
     assert Email.objects.get().repeats == 1
 
 
+@pytest.mark.parametrize("delivery", ["inline", "worker"])
+@pytest.mark.parametrize("lock", ["IMMEDIATE", "EXCLUSIVE"])
+def test_twins_do_not_take_turns_yielding_beside_a_long_lock(site, smtp, configure, delivery, lock):
+    def scenario(lock):
+        def click(number):
+            time.sleep(number * 0.1)
+            return send().replayed
+
+        send("Earlier", key=False, send_immediately=True)
+        with closing(lock_sqlite(lock)):
+            return sorted(in_threads(click, 2))
+
+    configure(DELIVERY=delivery, TIMEOUT=10)
+    site.database["OPTIONS"]["timeout"] = 0.5
+    assert site.run(scenario, lock) == [False, True]
+    deliver()
+    assert (smtp.subjects, history()) == (["Earlier", "Receipt"], {"sent": 2})
+
+
+def test_a_named_twin_that_waits_for_a_transaction_is_no_repeat_after_its_rollback(site, smtp):
+    def scenario():
+        with transaction.atomic():
+            Group.objects.create(name="Ours")
+            first = start_a_send_that_waits_for_the_lock(key="k")
+            with pytest.raises(IdempotencyInProgress):
+                send(key="k", send_immediately=True)
+            transaction.set_rollback(True)
+        first.join()
+
+    site.run(scenario)
+    assert (smtp.subjects, history()) == (["Receipt"], {"sent": 1})
+
+
 def test_a_transaction_neither_repeats_nor_waits_for_a_twin_that_waits_for_it(site, smtp):
     def scenario():
         with transaction.atomic():
             Group.objects.create(name="Ours")
             first = start_a_send_that_waits_for_the_lock()
-            with pytest.raises(DeliveryUnknown, match="being sent right now"):
+            with (
+                TestCase().assertLogs("django_idemmail", "WARNING"),
+                pytest.raises(DeliveryUnknown, match="being sent right now"),
+            ):
                 send()
         first.join()
 
@@ -188,7 +230,8 @@ def test_a_queued_twin_meets_the_record_of_mail_that_went_meanwhile(site, smtp, 
 
 
 @on("immediate")
-def test_a_refused_write_leaves_no_cursor_for_another_thread_to_collect(site, smtp):
+@pytest.mark.parametrize("workspace", [None, "shop"])
+def test_a_refused_write_leaves_no_cursor_for_another_thread(site, smtp, configure, workspace):
     def scenario():
         def collect_and_unlock():
             gc.collect()  # An open cursor would wait for our connection, and stop every thread.
@@ -203,6 +246,7 @@ def test_a_refused_write_leaves_no_cursor_for_another_thread_to_collect(site, sm
         with transaction.atomic():
             Group.objects.create(name="Ours")
 
+    configure(WORKSPACE=workspace)
     site.database["OPTIONS"]["timeout"] = 0.1
     site.run(scenario)
     assert (smtp.subjects, Group.objects.count()) == (["Receipt"], 1)

@@ -11,7 +11,8 @@ from django.db import connection, transaction
 from django.db.backends.signals import connection_created
 
 from django_idemmail.exceptions import RecipientBlocked
-from django_idemmail.models import Email, Suppression
+from django_idemmail.models import Email, Suppression, Workspace
+from django_idemmail.models.suppression import scope_of
 from tests.host.support import assert_history, in_threads, lock_sqlite, only, sql
 from tests.support import mail
 from tests.support.mail import message, send
@@ -161,3 +162,27 @@ def test_a_write_that_timed_out_does_not_cut_short_the_next_read(site, smtp, sec
 
     site.database["OPTIONS"]["timeout"] = 3
     assert (site.run(scenario, second), smtp.subjects) == (2, ["Old", "New"])
+
+
+@only("sqlite")
+@pytest.mark.parametrize("to", ["ann@example.com", "bob@example.com"], ids=["repeat", "suppressed"])
+def test_one_refused_read_does_not_lose_the_workspace(site, smtp, configure, to):
+    def scenario(to):
+        def unlock_after_a_refusal(execute, *statement):
+            try:
+                return execute(*statement)
+            except Exception:
+                other.close()
+                raise
+
+        other = lock_sqlite("EXCLUSIVE")
+        with connection.execute_wrapper(unlock_after_a_refusal), suppress(RecipientBlocked):
+            send(to=[to])
+
+    configure(WORKSPACE="shop")
+    send()
+    shop = Workspace.objects.get()
+    Suppression.objects.create(address="bob@example.com", workspace=shop, scope=scope_of(shop.pk))
+    site.database["OPTIONS"]["timeout"] = 0.1
+    site.run(scenario, to)
+    assert smtp.subjects == ["Receipt"]

@@ -142,8 +142,10 @@ class Batch:
             self._take_results()
         answers: dict[OutgoingMessage, intake.Answer] = dict.fromkeys(group, failure)
         try:
-            with self._memory.claiming([one.claim for one in group if self._may_wait(one)]):
+            try:
                 answers = answers if failure else self._answers_to(group)
+            finally:
+                self._memory.after_claims()
             # The winners first, so that an exception finds none of them without an owner.
             for one in sorted(group, key=lambda one: answers[one] is not None):
                 with self._alone(one):
@@ -167,19 +169,17 @@ class Batch:
             if intake.ensure_row(self._outside, one):
                 self._start(one)
 
-    def _may_wait(self, one: OutgoingMessage) -> bool:
-        """Whether it claims a guessed key on the caller's connection, however long that takes."""
-        on_own_connection = one.queued or not isinstance(self._outside, SecondConnection)
-        return on_own_connection and not (one.naming.named or one.deferred)
-
     def _answers_to(self, group: list[OutgoingMessage]) -> dict[OutgoingMessage, intake.Answer]:
         answers: dict[OutgoingMessage, intake.Answer] = {}
-        # Two threads must not both find the second connection late, and both send.
-        may_be_late = isinstance(self._outside, SecondConnection)
         for one in group:
             one.queue(one.send_at) if one.queued else one.start()
-            at_risk = may_be_late and not (one.queued or one.naming.named)
-            answers[one] = self._memory.holder(one.claim, remember=at_risk)
+            on_second = isinstance(self._outside, SecondConnection) and not one.queued
+            answers[one] = self._memory.before_claim(
+                one.claim,
+                # Two threads must not both find the second connection late, and both send.
+                remember=on_second and not one.naming.named,
+                may_wait=not (on_second or one.deferred),
+            )
         if new := [one for one in group if not answers[one]]:
             needs_a_row = any(one.naming.named or one.queued for one in new)
             try:
@@ -207,7 +207,7 @@ class Batch:
 
     def _settle(self, one: OutgoingMessage, answer: intake.Answer | Way) -> None:
         if isinstance(answer, Error):
-            answer = fallback.choose(self._db, self._outside, one, answer)
+            answer = fallback.choose(self._db, self._outside, self._memory, one, answer)
         match answer:
             case None:
                 self._queued(one) if one.queued else self._start(one)
@@ -248,14 +248,15 @@ class Batch:
         if time.monotonic() < self._wait_until and not blocks_it:
             return self._contested.append(one)
         if not one.naming.named:  # Success would be a lie if the original then failed.
-            raise DeliveryUnknown(
+            busy: Exception = DeliveryUnknown(
                 f"This email was not sent, as the same one ({holder.email_id}) is being sent right "
                 "now. That may yet succeed or fail."
             )
-        busy = IdempotencyInProgress(
-            f"An email with the key {one.email.key!r} is being sent right now. "
-            "Try again later with the same key."
-        )
+        else:
+            busy = IdempotencyInProgress(
+                f"An email with the key {one.email.key!r} is being sent right now. "
+                "Try again later with the same key."
+            )
         logger.warning("%s", busy)
         raise busy
 

@@ -26,7 +26,7 @@ class Way(Enum):
 
 
 def choose(
-    own: Database, outside: Database, one: OutgoingMessage, error: Error
+    own: Database, outside: Database, memory: Memory, one: OutgoingMessage, error: Error
 ) -> Way | Holder | Exception:
     """How it goes all the same; or who has its key; or why it is refused."""
     busy = isinstance(error, Busy)
@@ -43,7 +43,7 @@ def choose(
         logger.error("%s %r", summary, error)
         raise DeliveryUnknown(summary) from error
     one.start()
-    if busy and (holder := _holder(Memory(own), outside, one)):
+    if busy and (holder := _holder(memory, outside, one)):
         return holder
     try:
         one.validate()
@@ -65,12 +65,11 @@ def _take_sqlites_lock(own: Database) -> bool:
 
 def _holder(memory: Memory, db: Database, one: OutgoingMessage) -> Holder | None:
     """Where nothing can be written, the keys may still be read."""
-    if holder := memory.holder(one.claim, remember=True):
-        return holder
-    rival = memory.rival(one.claim)  # Before the read, which finds those that have won by now.
-    with suppress(Error):
-        return db.read_even_if_stale(lambda: claims.holders(db, [one.claim])[0]) or rival
-    return rival
+    holder = memory.take(one.claim)  # Before the read, which finds rivals that have won by now.
+    if not holder or holder.busy:
+        with suppress(Error):
+            return db.read_even_if_stale(lambda: claims.holders(db, [one.claim])[0]) or holder
+    return holder
 
 
 def unavailable(error: Error) -> IdempotencyUnavailable:

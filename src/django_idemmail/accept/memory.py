@@ -1,9 +1,8 @@
-"""Guessed keys that this process remembers, for mail that goes out before its row is written."""
+"""Keys that this process remembers, for mail that goes out before its row is written."""
 
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,14 +17,14 @@ from django_idemmail.delivery.holding import Holder
 from django_idemmail.keys.derive import Key
 from django_idemmail.models import Email, Status
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 _remembered: dict[tuple[Any, ...], tuple[Key, Email]] = {}
-_claiming: dict[object, tuple[tuple[Any, ...], Sequence[Claim]]] = {}
+_claiming: dict["Memory", list[Claim]] = {}
 
 
 def _forget_after_fork() -> None:
     global _lock
-    _lock = threading.Lock()
+    _lock = threading.RLock()
     _remembered.clear()
     _claiming.clear()
 
@@ -35,41 +34,59 @@ if hasattr(os, "register_at_fork"):
 
 
 class Memory:
+    """One for each call. Whoever yields holds nothing, so two threads cannot both yield."""
+
     def __init__(self, db: Database) -> None:
         connection = db.connection
-        self._place = connection.settings_dict["NAME"], getattr(connection, "schema_name", None)
+        self.place = connection.settings_dict["NAME"], getattr(connection, "schema_name", None)
+        self._yielded: set[Claim] = set()
 
-    def holder(self, claim: Claim, *, remember: bool) -> Holder | None:
-        """Who has one of these keys. With `remember`, they are otherwise this claim's from now."""
-        assert claim.email
-        if not (remember or _remembered):
-            return None
+    def before_claim(self, claim: Claim, *, remember: bool, may_wait: bool) -> Holder | None:
+        """Who has one of these keys. Otherwise the claim may go on to the database."""
         with _lock:
-            for key in claim.keys:
-                entry = _remembered.get((self._place, key.digest))
-                if entry and entry[1] is not claim.email:
-                    holder = Holder.in_memory(*entry)
-                    if holder.holds_back(key):
-                        return holder
+            if holder := self._holder(claim):
+                return holder
+            # To claim again so soon would make its rival yield in turn.
+            if claim in self._yielded and (rival := self._rival(claim)):
+                return rival
             if remember:
-                _remembered.update({(self._place, k.digest): (k, claim.email) for k in claim.keys})
+                self._remember(claim)
+            if may_wait:
+                _claiming.setdefault(self, []).append(claim)
         return None
 
-    @contextmanager
-    def claiming(self, wanted: Sequence[Claim]) -> Iterator[None]:
-        """Enter it before asking for a `holder`, so that one of two threads sees the other."""
-        try:
-            _claiming[self] = self._place, wanted
-            yield
-        finally:
+    def after_claims(self) -> None:
+        with _lock:
             _claiming.pop(self, None)
 
-    def rival(self, claim: Claim) -> Holder | None:
-        """A thread that still waits for the database with one of these keys, and may win it."""
+    def take(self, claim: Claim) -> Holder | None:
+        """For a send without the database: who has one of its keys, or may yet win it there."""
+        with _lock:
+            if holder := self._holder(claim) or self._rival(claim):
+                self._yielded.add(claim)
+                self.forget(claim)
+            else:
+                self._remember(claim)
+        return holder
+
+    def _remember(self, claim: Claim) -> None:
+        assert claim.email
+        _remembered.update({(self.place, key.digest): (key, claim.email) for key in claim.keys})
+
+    def _holder(self, claim: Claim) -> Holder | None:
+        entries = filter(None, (_remembered.get((self.place, key.digest)) for key in claim.keys))
+        others = {
+            key.digest: Holder.in_memory(key, email)
+            for key, email in entries
+            if email is not claim.email
+        }
+        return claims.obstacle(claim, others)
+
+    def _rival(self, claim: Claim) -> Holder | None:
         rivals = {
             key.digest: Holder.claiming(key, other.email)
-            for place, wanted in _claiming.copy().values()
-            if place == self._place
+            for memory, wanted in _claiming.items()
+            if memory.place == self.place
             for other in wanted
             for key in other.keys
             if other.email
@@ -79,7 +96,7 @@ class Memory:
     def forget(self, claim: Claim) -> None:
         if _remembered:
             with _lock:
-                for name in ((self._place, key.digest) for key in claim.keys):
+                for name in ((self.place, key.digest) for key in claim.keys):
                     if name in _remembered and _remembered[name][1] is claim.email:
                         del _remembered[name]
 

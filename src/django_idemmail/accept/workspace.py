@@ -38,9 +38,13 @@ class Configured:
     def _find(self, name: str) -> int | None:
         # On SQLite, a read in the caller's transaction makes its next write fail beside a writer.
         reader = self._outside if self._db.connection.vendor == "sqlite" else self._db
-        return reader.read_even_if_stale(
-            lambda: reader.rows(Workspace).filter(name=name).values_list("pk", flat=True).first()
-        )
+
+        def find() -> int | None:
+            return reader.rows(Workspace).filter(name=name).values_list("pk", flat=True).first()
+
+        with suppress(Busy):  # Keys and suppressions need the id, so it is worth another wait.
+            return reader.read_even_if_stale(find)
+        return None
 
     def _create(self, name: str) -> int:
         create = partial(get_or_create, self._db, name)

@@ -41,7 +41,8 @@ def repeat(connection: Any, work: Callable[[], T], patience: float = 0) -> T:
         try:
             connection.ensure_connection()
             used = connection.connection
-            return work()
+            with sqlite.leaving_no_cursor():
+                return work()
         except (OperationalError, InterfaceError) as error:
             if _lost_a_race(error) and (races := races + 1) < _MOST_RACES:
                 time.sleep(random.uniform(0, 0.001 * races))
