@@ -10,6 +10,7 @@ from django.contrib.auth.models import Group
 from django.db import connection, transaction
 from django.db.backends.signals import connection_created
 
+from django_idemmail.accept import memory
 from django_idemmail.exceptions import RecipientBlocked
 from django_idemmail.models import Email, Suppression, Workspace
 from django_idemmail.models.suppression import scope_of
@@ -186,3 +187,22 @@ def test_one_refused_read_does_not_lose_the_workspace(site, smtp, configure, to)
     site.database["OPTIONS"]["timeout"] = 0.1
     site.run(scenario, to)
     assert smtp.subjects == ["Receipt"]
+
+
+@only("sqlite")
+def test_a_reader_does_not_wait_for_a_twin_whose_read_it_holds_up(site, smtp):
+    def scenario():
+        def unread(_):
+            with transaction.atomic():
+                replayed.append(send().replayed)
+
+        send()
+        replayed = []
+        with transaction_that_alone_can_read():
+            (twin := threading.Thread(target=in_threads, args=[unread, 1])).start()
+            wait_until(lambda: memory._remembered)
+            replayed.append(send().replayed)
+        twin.join()
+        return replayed
+
+    assert (site.run(scenario), smtp.subjects) == ([True, True], ["Receipt"])

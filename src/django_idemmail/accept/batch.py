@@ -169,17 +169,24 @@ class Batch:
             if intake.ensure_row(self._outside, one):
                 self._start(one)
 
+    @property
+    def _in_sqlite_transaction(self) -> bool:
+        return self._db.in_transaction and self._db.connection.vendor == "sqlite"
+
     def _answers_to(self, group: list[OutgoingMessage]) -> dict[OutgoingMessage, intake.Answer]:
         answers: dict[OutgoingMessage, intake.Answer] = {}
         for one in group:
             one.queue(one.send_at) if one.queued else one.start()
             on_second = isinstance(self._outside, SecondConnection) and not one.queued
-            answers[one] = self._memory.before_claim(
+            holder = self._memory.before_claim(
                 one.claim,
                 # Two threads must not both find the second connection late, and both send.
                 remember=on_second and not one.naming.named,
                 may_wait=not (on_second or one.deferred),
             )
+            if holder and self._in_sqlite_transaction:  # Our lock may keep it from finding out.
+                holder = fallback.look(self._outside, one, holder)
+            answers[one] = holder
         if new := [one for one in group if not answers[one]]:
             needs_a_row = any(one.naming.named or one.queued for one in new)
             try:
@@ -242,9 +249,7 @@ class Batch:
 
     def _busy(self, one: OutgoingMessage, holder: Holder) -> None:
         # On SQLite, an open transaction keeps a holder with a row from ever finishing.
-        blocks_it = (
-            self._db.in_transaction and self._db.connection.vendor == "sqlite" and holder.token
-        )
+        blocks_it = self._in_sqlite_transaction and holder.token
         if time.monotonic() < self._wait_until and not blocks_it:
             return self._contested.append(one)
         if not one.naming.named:  # Success would be a lie if the original then failed.

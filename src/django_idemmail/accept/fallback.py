@@ -43,7 +43,8 @@ def choose(
         logger.error("%s %r", summary, error)
         raise DeliveryUnknown(summary) from error
     one.start()
-    if busy and (holder := _holder(memory, outside, one)):
+    # Taken before the read, which finds the rivals that have won by now.
+    if busy and (holder := look(outside, one, memory.take(one.claim))):
         return holder
     try:
         one.validate()
@@ -63,13 +64,12 @@ def _take_sqlites_lock(own: Database) -> bool:
     return False
 
 
-def _holder(memory: Memory, db: Database, one: OutgoingMessage) -> Holder | None:
+def look(db: Database, one: OutgoingMessage, in_memory: Holder | None) -> Holder | None:
     """Where nothing can be written, the keys may still be read."""
-    holder = memory.take(one.claim)  # Before the read, which finds rivals that have won by now.
-    if not holder or holder.busy:
+    if not in_memory or in_memory.busy:
         with suppress(Error):
-            return db.read_even_if_stale(lambda: claims.holders(db, [one.claim])[0]) or holder
-    return holder
+            return db.read_even_if_stale(lambda: claims.holders(db, [one.claim])[0]) or in_memory
+    return in_memory
 
 
 def unavailable(error: Error) -> IdempotencyUnavailable:
