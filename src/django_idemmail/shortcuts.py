@@ -53,7 +53,7 @@ async def asend(message: EmailMessage) -> int:
 
 def _keys(text: str) -> list[Key]:
     db = Database()
-    return [Key.explicit(text, workspace.Configured(db, db.outside_transaction()).id)]
+    return [Key.explicit(text, workspace.Configured(db, db.outside_transaction()).id())]
 
 
 def _email(id: UUID | str) -> Email | None:

@@ -4,6 +4,7 @@ import gc
 import threading
 import time
 from contextlib import closing, nullcontext
+from itertools import count
 from unittest import TestCase
 
 import pytest
@@ -20,6 +21,7 @@ from django_idemmail.models import Email, Workspace
 from tests.host.support import assert_history, history, in_threads, lock_sqlite, on, only, sql
 from tests.support import mail
 from tests.support.mail import deliver, message, send
+from tests.support.processes import wait_until
 
 pytestmark = [pytest.mark.host, only("sqlite")]
 
@@ -273,3 +275,45 @@ def test_a_batch_waits_once_for_its_new_workspace(site, smtp, configure, in_tran
     site.database["OPTIONS"]["timeout"] = 0.3
     assert site.run(scenario, in_transaction) == [1, [[300]]]
     assert list(Email.objects.values_list("workspace__name", "status")) == [("shop", "sent")] * 4
+
+
+def test_named_mail_in_a_batch_has_its_own_wait_for_a_new_workspace(site, smtp, configure):
+    def scenario():
+        def unlock_for_the_second_wait(execute, statement, *rest):
+            patient = connection.connection.execute("PRAGMA busy_timeout").fetchone() == (300,)
+            if patient and statement.startswith("INSERT") and next(waits) == 2:
+                other.close()
+            return execute(statement, *rest)
+
+        other, waits = lock_sqlite("IMMEDIATE"), count(1)
+        with connection.execute_wrapper(unlock_for_the_second_wait):
+            return mail.connection().send_messages([message("A"), message("B", key="k")])
+
+    configure(WORKSPACE="shop")
+    site.database["OPTIONS"]["timeout"] = 0.3
+    assert (site.run(scenario), sorted(smtp.subjects)) == (2, ["A", "B"])
+
+
+def test_mail_is_recorded_though_the_lock_refused_the_connection(site, smtp):
+    def scenario():
+        connection.close()
+        with closing(lock_sqlite("EXCLUSIVE")):
+            send()
+
+    site.database["OPTIONS"].update(timeout=0.3, init_command="PRAGMA synchronous=NORMAL")
+    site.run(scenario)
+    assert (smtp.subjects, history()) == (["Receipt"], {"sent": 1})
+
+
+def test_a_double_click_with_autocommit_off_waits_and_replays(site, smtp):
+    def scenario():
+        def click(number):
+            if number:
+                wait_until(Email.objects.exists)
+            transaction.set_autocommit(False)
+            return send().replayed
+
+        return in_threads(click, 2)
+
+    smtp.fail("DATA", before=lambda: time.sleep(0.5))
+    assert (site.run(scenario), smtp.subjects) == ([False, True], ["Receipt"])

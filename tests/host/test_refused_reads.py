@@ -14,7 +14,7 @@ from django_idemmail.accept import memory
 from django_idemmail.exceptions import RecipientBlocked
 from django_idemmail.models import Email, Suppression, Workspace
 from django_idemmail.models.suppression import scope_of
-from tests.host.support import assert_history, in_threads, lock_sqlite, only, sql
+from tests.host.support import assert_history, history, in_threads, lock_sqlite, only, sql
 from tests.support import mail
 from tests.support.mail import message, send
 from tests.support.processes import wait_until
@@ -206,3 +206,18 @@ def test_a_reader_does_not_wait_for_a_twin_whose_read_it_holds_up(site, smtp):
         return replayed
 
     assert (site.run(scenario), smtp.subjects) == ([True, True], ["Receipt"])
+
+
+@only("sqlite")
+def test_a_refused_read_of_the_workspace_gives_the_transaction_no_lock(site, smtp, configure):
+    def scenario():
+        with transaction.atomic():
+            lock_sqlite("EXCLUSIVE", seconds=1.5)
+            send("New")
+            lock_sqlite("EXCLUSIVE").close()
+
+    configure(WORKSPACE="shop")
+    send("Old")
+    site.database["OPTIONS"]["timeout"] = 1
+    site.run(scenario)
+    assert (smtp.subjects, history()) == (["Old", "New"], {"sent": 2})

@@ -16,7 +16,7 @@ from django_idemmail.accept.fallback import Way
 from django_idemmail.accept.memory import Memory
 from django_idemmail.accept.message import OutgoingMessage
 from django_idemmail.conf import config
-from django_idemmail.database import Database, backlog, pools
+from django_idemmail.database import Database, backlog, pools, sqlite
 from django_idemmail.database.connection import BesideThePool, SecondConnection
 from django_idemmail.delivery import nesting, repeats, reports
 from django_idemmail.delivery.holding import Holder
@@ -114,7 +114,8 @@ class Batch:
         one.email.token = self._token  # So that one write can move several.
         try:
             one.workspace = self._workspace.name
-            one.derive_keys(self._db, self._workspace.id)
+            needed = bool(one.naming.named or one.send_at)
+            one.derive_keys(self._db, self._workspace.id(needed=needed))
         except Error as error:
             one.queued = one.deferred = False
             self._submit([one], error)
@@ -184,8 +185,8 @@ class Batch:
                 remember=on_second and not one.naming.named,
                 may_wait=not (on_second or one.deferred),
             )
-            if holder and self._in_sqlite_transaction:  # Our lock may keep it from finding out.
-                holder = fallback.look(self._outside, one, holder)
+            if holder and self._in_sqlite_transaction and sqlite.has_a_lock(self._db.connection):
+                holder = fallback.look(self._outside, one, holder)  # Our lock may hold up its look.
             answers[one] = holder
         if new := [one for one in group if not answers[one]]:
             needs_a_row = any(one.naming.named or one.queued for one in new)

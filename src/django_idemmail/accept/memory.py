@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from django.db.models import Model
 
@@ -19,7 +20,8 @@ from django_idemmail.models import Email, Status
 
 _lock = threading.RLock()
 _remembered: dict[tuple[Any, ...], tuple[Key, Email]] = {}
-_claiming: dict["Memory", list[Claim]] = {}
+# Weak, so that a time limit at the wrong moment leaves no rival for good.
+_claiming: WeakKeyDictionary["Memory", list[Claim]] = WeakKeyDictionary()
 
 
 def _forget_after_fork() -> None:

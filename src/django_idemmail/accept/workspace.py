@@ -20,7 +20,8 @@ class Configured:
 
     def __init__(self, db: Database, outside: Database) -> None:
         self._db, self._outside = db, outside
-        self._has_waited = False
+        self._id: int | None = None
+        self._was_unreadable = self._was_locked = False
 
     @cached_property
     def name(self) -> str | None:
@@ -31,26 +32,32 @@ class Configured:
         except ValueError as error:
             raise ConfigurationError(f"IDEMMAIL['WORKSPACE'] gave a wrong value. {error}") from None
 
-    @cached_property
-    def id(self) -> int | None:
-        return None if self.name is None else self._find(self.name) or self._create(self.name)
+    def id(self, *, needed: bool = True) -> int | None:
+        """Mail that can go without it does not wait for a lock that has timed out before."""
+        if self._id is None and self.name is not None:
+            self._id = self._find(self.name) or self._create(self.name, needed)
+        return self._id
 
     def _find(self, name: str) -> int | None:
-        # On SQLite, a read in the caller's transaction makes its next write fail beside a writer.
-        reader = self._outside if self._db.connection.vendor == "sqlite" else self._db
+        def read(db: Database) -> int | None:
+            ids = db.rows(Workspace).filter(name=name).values_list("pk", flat=True)
+            return db.read_even_if_stale(ids.first)
 
-        def find() -> int | None:
-            return reader.rows(Workspace).filter(name=name).values_list("pk", flat=True).first()
+        if self._db.connection.vendor != "sqlite":
+            return read(self._db)
+        try:  # A read in the caller's transaction would make its next write fail beside a writer.
+            return read(self._outside)
+        except Busy:
+            if self._was_unreadable:
+                raise
+        self._was_unreadable = True  # Keys and suppressions need the id, so it gets a second wait.
+        return read(Database(self._db.alias).outside_transaction())
 
-        with suppress(Busy):  # Keys and suppressions need the id, so it is worth another wait.
-            return reader.read_even_if_stale(find)
-        return None
-
-    def _create(self, name: str) -> int:
+    def _create(self, name: str, needed: bool) -> int:
         create = partial(get_or_create, self._db, name)
         if self._outside is not self._db:  # Others would wait for a row made in the transaction.
             with suppress(Busy):
                 return self._outside.run(create)
-        with sqlite.impatient(self._db.connection) if self._has_waited else nullcontext():
-            self._has_waited = True
+        briefly, self._was_locked = self._was_locked and not needed, True
+        with sqlite.impatient(self._db.connection) if briefly else nullcontext():
             return self._db.run(create)

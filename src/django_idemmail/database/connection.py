@@ -163,6 +163,7 @@ class Database:
         """A failure holds for as long as it took, so that one send waits for one timeout."""
         began = time.monotonic()
         if self._unreachable and began < self._unreachable[0]:
+            errors.raise_if_locked(self._unreachable[1])
             raise OperationalError(*self._unreachable[1].args)
         try:
             connection.ensure_connection()
