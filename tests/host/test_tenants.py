@@ -47,7 +47,8 @@ def create_tenants():
         editor.create_model(apps.get_model(settings.TENANT_DOMAIN_MODEL))
     call_command("migrate_schemas", shared=True, verbosity=0)
     for name in TENANTS:
-        tenant(schema_name=name).save(verbosity=0)
+        (one := tenant(schema_name=name)).save(verbosity=0)
+        one.domains.create(domain=name)
 
 
 def each_tenant():
@@ -105,8 +106,6 @@ def serve_tenants(site):
 
 def visit_each_tenant():
     for name in TENANTS:
-        tenant = apps.get_model(settings.TENANT_MODEL).objects.get(schema_name=name)
-        tenant.domains.create(domain=name)
         assert Client().get("/", headers={"Host": name}).status_code == 200
 
 
